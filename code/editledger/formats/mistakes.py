@@ -79,8 +79,8 @@ def _sentence(key: Key, errors: list[Error], known: list[str]) -> str:
         case "extra_forbidden":
             return f" is not a known key. {suggest(str(key[-1]), known)}"
         case "missing" | "union_tag_not_found":
-            written = value if isinstance(value, dict) else ()
-            near = get_close_matches(str(key[-1]), [name for name in written if name not in known], 1, 0.75)
+            strays = [name for name in value if name not in known] if isinstance(value, dict) else []
+            near = get_close_matches(str(key[-1]), strays, n=1, cutoff=0.75)
             return f" is missing. Is `{near[0]}` meant to be it?" if near else " is missing. Add it."
         case "union_tag_invalid":
             return f" is {shown(context['tag'])}. {suggest(context['tag'], _words(context['expected_tags']))}"
@@ -95,13 +95,15 @@ def _sentence(key: Key, errors: list[Error], known: list[str]) -> str:
 
 
 def _wrong_type(error: Error) -> bool:
-    return bool(error["type"].endswith(("_type", "_parsing", "_from_float")))
+    return bool(error["type"].endswith(("_type", "_parsing", "_from_float", "literal_error")))
 
 
 def _wanted(error: Error) -> str:
     kind, context = error["type"], error.get("ctx", {})
     if kind in _BOUNDS:
-        return _BOUNDS[kind].format(**context)
+        return _BOUNDS[kind].format(
+            **{k: f"{v:g}" if isinstance(v, float) else v for k, v in context.items()}
+        )
     if _wrong_type(error) and (name := _TYPES.get(kind.partition("_")[0])):
         return name
     return str(context.get("expected") or error["msg"].removeprefix("Input should be "))

@@ -14,6 +14,7 @@ from editledger.errors import BadInput, some
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _DECIMAL = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+,\d+|(\s\d{3})+([.,]\d+)?)")
+_LIST = re.compile(r"""\s*\[(\s*["']|[\d\s.,+-]*\]\s*$)""")
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
@@ -109,7 +110,8 @@ class Row:
         if not self.first(column):
             return None
         value, number = self.cells[column], self.number(column)
-        if number is None or number % 1 or number < least or str(value).strip().isalpha():
+        doubtful = re.fullmatch(r"[A-Za-z]+|[1-9]\d{0,2}\.000", str(value).strip())  # TRUE, or a thousand
+        if number is None or number % 1 or number < least or doubtful:
             raise self.error(column, f"is {shown(value)}. Write a whole number, {least} or more.")
         return int(number)
 
@@ -119,8 +121,7 @@ class Row:
             return ()
         value = self.cells[column]
         if not self.typed:
-            listed = re.match(r'\s*\[\s*("|[\d\s.,+-]*\]\s*$)', value)
-            value = self.parsed(column) if listed else value.split("|")
+            value = self.parsed(column) if _LIST.match(value) else value.split("|")
         return tuple(self.as_text(column, item) for item in (value if isinstance(value, list) else [value]))
 
     def parsed(self, column: str) -> Any:

@@ -79,8 +79,12 @@ def read_rows(path: Path, columns: Collection[str]) -> Iterator[Row]:
 
 def _json_rows(path: Path, text: str) -> Iterator[Row]:
     """Objects one after another, or in an array. Decoding each in place keeps its line number."""
-    decoder = json.JSONDecoder()
     line, at = 1, 0
+
+    def unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(table := dict(pairs)) < len(pairs):
+            _distinct(f"{path}, line {line}", [key or '""' for key, _ in pairs])
+        return table
 
     def peek(start: int) -> str:
         nonlocal line, at
@@ -90,6 +94,7 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
         at = found.start()
         return found[0]
 
+    decoder = json.JSONDecoder(object_pairs_hook=unrepeated)
     if array := peek(0) == "[":
         peek(at + 1)
     while peek(at) != ("]" if array else ""):
@@ -122,9 +127,9 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
 def _csv_rows(path: Path, text: str, columns: Collection[str]) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)  # the default is shorter than one agent transcript
     source = io.StringIO(text)
-    delimiter, header = _find_header(path, source, columns)
+    delimiter, header, spaced = _find_header(path, source, columns)
     source.seek(0)
-    reader = csv.reader(source, delimiter=delimiter, strict=True)
+    reader = csv.reader(source, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     names: list[str] = []
     line = 1
     try:
@@ -138,7 +143,7 @@ def _csv_rows(path: Path, text: str, columns: Collection[str]) -> Iterator[Row]:
                     f"{path}, line {line}: the row has {len(cells)} cells and the header {len(names)}. "
                     f"Put double quotes around a cell that holds {delimiter!r}, or name the last column."
                 )
-            elif names and cells:
+            elif names and cells and not _repeats(names, cells):
                 row: dict[str, Any] = dict.fromkeys(names, "") | dict(zip(names, cells, strict=False))
                 row.pop("", None)  # a data frame's index has no name
                 yield Row(path, line, row)
@@ -150,22 +155,34 @@ def _csv_rows(path: Path, text: str, columns: Collection[str]) -> Iterator[Row]:
         ) from None
 
 
-def _find_header(path: Path, source: io.StringIO, columns: Collection[str]) -> tuple[str, int]:
-    """The delimiter and row that first name two known columns, or else one: a title may name one too."""
+def _repeats(names: list[str], cells: list[str]) -> bool:
+    """Files joined end to end bring their headers along."""
+    return len(cells) == len(names) > 1 and all(
+        column_name(cell.lstrip("\ufeff")) == name for cell, name in zip(cells, names, strict=True)
+    )
+
+
+def _find_header(path: Path, source: io.StringIO, columns: Collection[str]) -> tuple[str, int, bool]:
+    """The delimiter and row that first name two known columns, or else one: a title may name one too.
+
+    Also whether a space follows each delimiter. Only then is a cell's leading space not part of its text.
+    """
     found = []
     for order, delimiter in enumerate("\t,;" if path.suffix.lower() in (".tsv", ".tab") else ",;\t"):
         source.seek(0)
         with suppress(csv.Error):
             for index, cells in enumerate(islice(csv.reader(source, delimiter=delimiter), HEADER_WITHIN)):
-                if known := len({column_name(cell) for cell in cells if len(cell) < 200} & set(columns)):
-                    found.append((-min(known, 2), index, -known, order, delimiter))
+                names = {column_name(cell) for cell in cells if len(cell) < 200}
+                if known := len(names.intersection(columns)):
+                    spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+                    found.append((-min(known, 2), index, -known, order, delimiter, spaced))
     if not found:
         raise BadInput(
             f"{path}, line 1: no header was found. Start the file with a row of column names, "
             f"such as {some(columns, 9)}, separated by commas, semicolons or tabs."
         )
-    _, index, _, _, delimiter = min(found)
-    return delimiter, index
+    _, index, _, _, delimiter, spaced = min(found)
+    return delimiter, index, spaced
 
 
 def _distinct(where: str, written: list[str]) -> list[str]:

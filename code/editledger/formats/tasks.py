@@ -1,6 +1,7 @@
 """Task sets: prompts to answer, choices to rank, or ids for another harness."""
 
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -65,8 +66,10 @@ def _task(row: Row) -> Task:
     named_by = row.first("id", "instance_id")
     name, group = row.label("id", "instance_id") or _blimp_id(row), row.label("group")
     if not row.first(*_SHOWN):
-        if name is None:
-            raise row.missing("prompt", "Give each task a `prompt`, `messages`, `choices` or just an `id`.")
+        # A mistyped column must not turn a task into one for another harness.
+        mistyped = "prompt" not in row.cells and get_close_matches("prompt", row.cells, cutoff=0.8)
+        if name is None or mistyped:
+            raise row.missing("prompt", "Give `prompt`, `messages` or `choices`, or just an `id`.")
         return Task(id=name, group=group, extra=row.others([named_by, "group"]))
 
     chat = row.either("prompt", "messages") == "messages"
@@ -95,9 +98,12 @@ def _blimp_id(row: Row) -> str | None:
 
 def _choices(row: Row) -> tuple[tuple[str, ...], int]:
     row.either("choices", "good", "sentence_good")
-    for good, bad in ("good", "bad"), ("sentence_good", "sentence_bad"):
-        if row.first(good, bad):
-            return (row.required(good), row.required(bad)), 0
+    if row.first("sentence_good", "sentence_bad"):
+        return (row.required("sentence_good"), row.required("sentence_bad")), 0
+    if row.first("good", "bad"):
+        if (good := row.required("good")) == (bad := row.required("bad")):
+            raise row.error("good", "and `bad` are the same text. Change one, or remove the row.")
+        return (good, bad), 0
     if not row.first("choices"):
         return (), 0
     choices, correct = row.texts("choices"), row.integer("correct")
@@ -107,4 +113,6 @@ def _choices(row: Row) -> tuple[tuple[str, ...], int]:
         raise row.missing("correct", "Give the right choice's index, counted from 0.")
     if correct >= len(choices):
         raise row.error("correct", f"is {correct}, past the last of {len(choices)} choices. Count from 0.")
+    if choices.count(choices[correct]) > 1:
+        raise row.error("choices", "has the right choice twice. Change one, or remove the row.")
     return choices, correct

@@ -65,9 +65,13 @@ def _exchange(row: Row) -> Transcript:
 
 def _ids(row: Row, column: str, least: int = 1) -> tuple[int, ...]:
     ids = row.parsed(column)
-    if not isinstance(ids, list) or len(ids) < least or not all(type(i) is int and i >= 0 for i in ids):
+    if not isinstance(ids, list) or len(ids) < least or not all(map(_is_token, ids)):
         raise row.error(column, f"is {shown(ids)}. Write a list of token ids, such as [464, 3290].")
-    return tuple(ids)
+    return tuple(map(int, ids))
+
+
+def _is_token(value: Any) -> bool:
+    return type(value) in (int, float) and value >= 0 and value % 1 == 0
 
 
 def _conversation(row: Row) -> Transcript:

@@ -77,7 +77,7 @@ def _epoch(log: Row, sample: dict[str, Any]) -> int:
 
 def _scores(log: Row, sample: dict[str, Any]) -> dict[str, Any]:
     """By scorer, or by `scorer.key` where one gives several values."""
-    scores = {}
+    scores: dict[str, Any] = {}
     for scorer, score in _table(log, "samples.scores", sample.get("scores")).items():
         value = _table(log, f"samples.scores.{scorer}", score).get("value")
         scores |= (

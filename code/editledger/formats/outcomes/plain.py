@@ -1,14 +1,19 @@
 """Tables with `id` and `solved`, whose further numeric columns are behaviours."""
 
+import re
+from collections.abc import Iterator
+
 from editledger.formats.outcomes.outcome import Outcome, Placed
 from editledger.formats.rows import Row, as_number, shown
 
 _IDS = ("id", "instance_id", "task_id")
 COLUMNS = ("id", "solved", "sample", "group", "error", *_IDS[1:])
+_LABELS = (*_IDS, "group")
 _NO_ERROR = ("none", "null", "nan", "na", "n/a", "-", "[]", "{}")
 
 
 def read(rows: list[Row]) -> list[Placed]:
+    _refuse_mixed_marks(rows)
     placed = []
     for row, behaviours in zip(rows, _behaviours(rows), strict=True):
         if (name := row.label(*_IDS)) is None:
@@ -24,6 +29,25 @@ def read(rows: list[Row]) -> list[Placed]:
         )
         placed.append((row.where, outcome))
     return placed
+
+
+def _refuse_mixed_marks(rows: list[Row]) -> None:
+    """In a file with decimal commas, 1.520 may be a thousand and more."""
+
+    def matching(pattern: str) -> Iterator[tuple[Row, str]]:
+        for row in rows:
+            for column, cell in row.cells.items():
+                if not row.typed and column not in _LABELS and re.fullmatch(pattern, cell.strip()):
+                    yield row, column
+
+    commas = {row.path for row, _ in matching(r"-?\d+,\d+")}
+    for row, column in matching(r"-?[1-9]\d{0,2}(\.\d{3})+") if commas else ():
+        if row.path in commas:
+            raise row.error(
+                column,
+                f"is {shown(row.cells[column])} in a file with decimal commas. "
+                "Write numbers with one decimal mark and no thousands separator.",
+            )
 
 
 def _errored(row: Row) -> bool:
