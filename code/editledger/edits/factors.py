@@ -1,0 +1,121 @@
+"""An update as a pair of factors, and arithmetic in weight space that never forms the product."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from editledger.models import exact
+from editledger.models.stored import BFLOAT16, Array
+
+_CLOSE_ENOUGH = 2e-5
+"""Of a squared norm, so a tenth of the 1e-4 that the checker allows a norm."""
+
+
+@dataclass(frozen=True)
+class Factors:
+    """dW = b @ a"""
+
+    a: Array
+    """[rank, in]"""
+    b: Array
+    """[out, rank]"""
+
+    @property
+    def rank(self) -> int:
+        return len(self.a)
+
+    @cached_property
+    def norm(self) -> float:
+        return math.sqrt(max(0.0, self.dot(self)))
+
+    def dot(self, other: "Factors") -> float:
+        return exact.total(_gram(self.a, other.a) * _gram(self.b.T, other.b.T))
+
+    def padded(self, rank: int) -> "Factors":
+        if not (more := rank - self.rank):
+            return self
+        return Factors(np.pad(self.a, ((0, more), (0, 0))), np.pad(self.b, ((0, 0), (0, more))))
+
+    def singular_values(self) -> Array:
+        """For display: a decomposition differs between machines in its last digits."""
+        left, right = (np.linalg.qr(m.astype(np.float64), mode="r") for m in (self.b, self.a.T))
+        return np.linalg.svdvals(left @ right.T)
+
+    def rounded_to(self, norm: float) -> "Factors":
+        """These factors in bfloat16, with this norm after the rounding."""
+        a = to_bfloat16(self.a)
+        gram = _gram(a, a)
+        unit = exact.total(gram * _gram(self.b.T, self.b.T))
+        if not norm or unit <= 0:
+            return Factors(a, np.zeros(self.b.shape, BFLOAT16))
+        b = to_bfloat16(self.b * (norm / math.sqrt(unit)))
+        # Rounding can miss by 1e-3. Step single entries of b to a neighbouring value until it does not.
+        for _ in range(1000):
+            missing = norm * norm - exact.total(gram * _gram(b.T, b.T))
+            if abs(missing) <= _CLOSE_ENOUGH * norm * norm:
+                break
+            now, codes = b.astype(np.float64), b.view(np.uint16)
+            neighbours = np.where(now == 0, codes, np.stack([codes + 1, codes - 1])).view(BFLOAT16)
+            step = neighbours.astype(np.float64) - now
+            left = np.abs(missing - step * (2 * exact.inner(now, gram) + step * gram.diagonal()))
+            best = np.unravel_index(left.argmin(), left.shape)
+            if left[best] >= abs(missing):
+                break
+            b[best[1:]] = neighbours[best]
+        return Factors(a, b)
+
+
+Adapter = dict[str, Factors]
+"""By the matrix's path in the model."""
+
+
+def to_bfloat16(values: Array) -> Array:
+    return np.ascontiguousarray(values, np.float32).astype(BFLOAT16)
+
+
+def _gram(x: Array, y: Array) -> Array:
+    return exact.inner(np.ascontiguousarray(x, np.float64), np.ascontiguousarray(y, np.float64))
+
+
+def one_rank(adapter: Adapter) -> Adapter:
+    rank = max((factors.rank for factors in adapter.values()), default=0)
+    return {path: factors.padded(rank) for path, factors in adapter.items()}
+
+
+def zeros_like(adapter: Adapter) -> Adapter:
+    return {path: Factors(np.zeros_like(f.a), np.zeros_like(f.b)) for path, f in adapter.items()}
+
+
+def scaled(adapter: Adapter, gain: float) -> Adapter:
+    """In float32, or in bfloat16 where that loses nothing."""
+    wide = {p: Factors(f.a.astype(np.float32), f.b.astype(np.float32) * np.float32(gain)) for p, f in adapter.items()}
+    if all((to_bfloat16(m) == m).all() for f in wide.values() for m in (f.a, f.b)):
+        return {path: Factors(to_bfloat16(f.a), to_bfloat16(f.b)) for path, f in wide.items()}
+    return wide
+
+
+def stack(adapters: Iterable[Adapter]) -> Adapter:
+    """The exact sum. Factors are joined, since adding them would bring cross terms."""
+    parts: dict[str, list[Factors]] = {}
+    for adapter in adapters:
+        for path, factors in adapter.items():
+            parts.setdefault(path, []).append(factors)
+    dtype = BFLOAT16 if all(f.b.dtype == BFLOAT16 for each in parts.values() for f in each) else np.dtype(np.float32)
+    return one_rank(
+        {
+            path: Factors(np.concatenate([f.a for f in each], dtype=dtype), np.concatenate([f.b for f in each], 1, dtype=dtype))
+            for path, each in parts.items()
+        }
+    )
+
+
+def norm(adapter: Adapter) -> float:
+    return math.sqrt(math.fsum(factors.norm * factors.norm for factors in adapter.values()))
+
+
+def cosine(x: Adapter, y: Adapter) -> float:
+    lengths = norm(x) * norm(y)
+    return math.fsum(x[path].dot(y[path]) for path in x.keys() & y.keys()) / lengths if lengths else 0.0

@@ -1,0 +1,158 @@
+"""One loaded base, and the few ways in which the schedulers reach into it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import psutil
+import torch
+from torch import Tensor
+
+from editledger.errors import BadInput, Unfinished
+from editledger.models.checkpoint import Checkpoint
+from editledger.models.tokens import Tokens
+
+Hook = tuple[str, Callable[[Tensor, Tensor], Tensor]]
+"""A module's path, and a function from its input and output to its new output."""
+BlockCall = tuple[tuple[Any, ...], dict[str, Any]]
+T = TypeVar("T")
+
+_LOGITS = 1 << 24
+"""Logits in memory at once."""
+_STATES = 1 << 26
+"""Hidden values in one tree, unless a single sequence has more."""
+
+
+class Engine:
+    def __init__(self, model: Any, checkpoint: Checkpoint, tokens: Tokens) -> None:
+        self.model = model
+        self.tokens = tokens
+        self.architecture = checkpoint.architecture
+        self.modules: dict[str, Any] = dict(model.named_modules())
+        if self.architecture.blocks not in self.modules:
+            raise BadInput(f"Models of type {model.config.model_type!r} are not supported.")
+        self.blocks = list(self.modules[self.architecture.blocks])
+        self.config = model.config.get_text_config()
+        self.device: torch.device = model.device
+        self.dtype: torch.dtype = model.dtype
+        self.vocabulary: int = self.config.vocab_size
+        self.plain: str | None = None
+        """Why this base runs as plain batches, if it does."""
+        self.kv_widths: dict[int, int] = {}
+        """Values that one token adds to each layer's cache."""
+        self._thrift = 1
+
+        layers = len(self.blocks)
+        self.layer_types: list[str] = getattr(self.config, "layer_types", None) or ["sliding_attention"] * layers
+        window = getattr(self.config, "sliding_window", None)
+        self.windows: list[int | None] = [window if t == "sliding_attention" else None for t in self.layer_types]
+        # Gemma 4's last layers read the keys and values of the last earlier layer of their type.
+        own = layers - (getattr(self.config, "num_kv_shared_layers", 0) or 0)
+        lender = {kind: layer for layer, kind in enumerate(self.layer_types[:own])}
+        self.kv_source = [layer if layer < own else lender[self.layer_types[layer]] for layer in range(layers)]
+
+    def tensor(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+    def admit(self, sequences: Iterable[Sequence[int]], more: int = 0) -> None:
+        limit = getattr(self.config, "max_position_embeddings", None)
+        for tokens in sequences:
+            if not tokens:
+                raise BadInput("A prompt has no tokens.")
+            if limit and len(tokens) + more > limit:
+                start = self.tokens.decode(tokens[:12])
+                raise BadInput(f"{start!r}... needs {len(tokens) + more} positions, and the base has {limit}.")
+            if min(tokens) < 0 or max(tokens) >= self.vocabulary:
+                raise BadInput(f"Token ids must lie between 0 and {self.vocabulary - 1} for this base.")
+
+    @contextmanager
+    def hooked(self, hooks: Iterable[Hook]) -> Iterator[None]:
+        """Weights are never touched, and no hook outlives the block, even after an exception."""
+        with ExitStack() as stack:
+            for path, hook in hooks:
+                if path not in self.modules:
+                    raise BadInput(f"The loaded base has no module {path}.")
+                stack.enter_context(self.modules[path].register_forward_hook(partial(_call, hook)))
+            yield
+
+    def forward(self, tokens: Tensor, positions: Tensor, **more: Any) -> Tensor:
+        logits: Tensor = self.model(input_ids=tokens, position_ids=positions, use_cache=False, **more).logits
+        return logits
+
+    def block_calls(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, list[BlockCall]]:
+        """The embeddings, and the further arguments with which the model would call each block."""
+        embeddings: list[Tensor] = []
+        calls: list[BlockCall] = []
+
+        def note(hidden: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+            embeddings.append(hidden)
+            calls.append((args, kwargs))
+            if len(calls) == len(self.blocks):
+                raise _Enough
+            return hidden
+
+        try:
+            with self._instead_of_blocks(note):
+                self.forward(tokens[None], positions[None])
+        except _Enough:
+            pass
+        if (shared := calls[0][1].get("shared_kv_states")) is not None:
+            shared.update(dict.fromkeys(self.layer_types, (self.tensor([]),) * 2))  # ours are read instead
+        return embeddings[0], calls
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """The model's own final norm, head and softcap on the last block's output."""
+        blank = hidden.new_zeros((1, len(hidden)), dtype=torch.long)
+        with self._instead_of_blocks(lambda *_, **__: hidden[None]):
+            return self.forward(blank, blank)[0].float()
+
+    @contextmanager
+    def _instead_of_blocks(self, function: Callable[..., Tensor]) -> Iterator[None]:
+        for block in self.blocks:
+            vars(block)["forward"] = function
+        try:
+            yield
+        finally:
+            for block in self.blocks:
+                del vars(block)["forward"]
+
+    @property
+    def head_rows(self) -> int:
+        return max(1, _LOGITS // self.vocabulary // self._thrift)
+
+    @property
+    def chunk_tokens(self) -> int:
+        return max(16, (512 if self.device.type == "cpu" else 4096) // self._thrift)
+
+    @property
+    def tree_tokens(self) -> int:
+        return max(1, min(_STATES // int(self.config.hidden_size), 1 << 16) // self._thrift)
+
+    def spare_bytes(self) -> int:
+        """What a scheduler may take for its cache."""
+        if self.device.type != "cuda":
+            return psutil.virtual_memory().available // 3 // self._thrift
+        idle = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return int(0.7 * (torch.cuda.mem_get_info(self.device)[0] + idle)) // self._thrift
+
+    def within_memory(self, work: Callable[[], T]) -> T:
+        """Do the work, all over again in smaller batches whenever memory runs out."""
+        while True:
+            try:
+                with torch.inference_mode():
+                    return work()
+            except (MemoryError, RuntimeError) as error:
+                if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(error):
+                    raise
+            if self._thrift >= 256:
+                raise Unfinished("Memory ran out even with the smallest batches. Free some, and repeat the command.")
+            self._thrift *= 2
+
+
+class _Enough(Exception):
+    pass
+
+
+def _call(hook: Callable[[Tensor, Tensor], Tensor], _module: Any, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    return hook(args[0], output)

@@ -1,0 +1,72 @@
+"""Generation: every arm's rows in one batch, which finished rows leave and waiting ones join."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from editledger.engine.core import Engine
+from editledger.engine.score import finite
+from editledger.engine.slots import PlainSlots, Slots
+from editledger.engine.updates import Updates
+from editledger.models.tokens import Ids, Request
+
+
+@dataclass(frozen=True)
+class _Row:
+    reply: Ids
+    budget: int
+    chance: random.Random | None
+    """The row's own stream, so that its draws do not depend on its company."""
+
+
+def decode(engine: Engine, updates: Updates, requests: Sequence[Request], temperature: float = 0) -> list[list[Ids]]:
+    """Each request's reply under each arm, with the token that ended it."""
+    for request in requests:
+        engine.admit([request.prompt], request.budget - 1)
+    replies: list[list[Ids]] = [[[] for _ in range(updates.arms)] for _ in requests]
+    length = max(len(request.prompt) + request.budget for request in requests)
+    slots = (PlainSlots if engine.plain else Slots)(engine, updates, len(requests), length)
+    waiting = sorted(range(len(requests)), key=lambda i: requests[i].prompt)
+    rows: list[_Row] = []
+    while waiting or rows:
+        if waiting and (room := slots.room()):
+            joining, waiting = waiting[:room], waiting[room:]
+            scores = slots.join([requests[i].prompt for i in joining])
+            rows += [
+                _Row(replies[i][arm], requests[i].budget, random.Random(requests[i].seeds[arm]) if temperature else None)
+                for arm in range(updates.arms)
+                for i in joining
+            ]
+        else:
+            scores = slots.step(engine.tensor([row.reply[-1] for row in rows]))
+        scored = rows[-len(scores) :]
+        for row, token in zip(scored, _choose(scores, scored, temperature), strict=True):
+            row.reply.append(token)
+        going = [row.reply[-1] not in engine.tokens.stops and len(row.reply) < row.budget for row in rows]
+        if not all(going):
+            slots.keep(order := _fill_gaps(going))
+            rows = [rows[i] for i in order]
+    return replies
+
+
+def _choose(scores: Tensor, rows: list[_Row], temperature: float) -> list[int]:
+    if temperature:
+        cumulative = (scores.float() / temperature).softmax(-1).double().cumsum(-1)
+        finite(cumulative[:, -1].cpu().numpy())
+        draws = cumulative.new_tensor([[row.chance.random()] for row in rows if row.chance])
+        return torch.searchsorted(cumulative, draws * cumulative[:, -1:], right=True)[:, 0].tolist()
+    # numpy's argmax is vectorised on the CPU, and torch's is not.
+    best = torch.from_numpy(np.argmax(scores.float().numpy(), -1)) if scores.is_cpu else scores.argmax(-1)
+    finite(scores.gather(1, best[:, None]).float().cpu().numpy())
+    return best.tolist()
+
+
+def _fill_gaps(going: list[bool]) -> list[int]:
+    """The rows that go on, with the last ones moved into the places of those that ended."""
+    count = sum(going)
+    spare = (i for i in range(count, len(going)) if going[i])
+    return [i if going[i] else next(spare) for i in range(count)]

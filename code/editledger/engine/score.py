@@ -1,0 +1,118 @@
+"""Teacher-forced scoring: chosen positions of many sequences, under every arm."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from editledger.engine.core import Engine
+from editledger.engine.tree import Tree, forests
+from editledger.engine.updates import Updates
+from editledger.engine.walk import Walk, walk
+from editledger.errors import InvalidRun
+from editledger.models.stored import Array
+from editledger.models.tokens import Ids
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One tree, and the wanted positions that lie in it."""
+
+    walk: Walk
+    points: Array
+    """Their numbers, counting through all sequences' positions in order."""
+    nodes: Array
+    """Their distinct nodes."""
+    rows: Array
+    """Each point's index in `nodes`."""
+
+
+def visits(engine: Engine, sequences: Sequence[Ids], positions: Sequence[Sequence[int]]) -> Iterator[Visit]:
+    first = np.cumsum([0, *map(len, positions)])
+    wanted = [i for i, at in enumerate(positions) if len(at)]
+    engine.admit(sequences[i] for i in wanted)
+    needed = [sequences[i][: max(positions[i]) + 1] for i in wanted]
+    for group in forests(needed, engine.tree_tokens):
+        tree = Tree([needed[i] for i in group])
+        members = [wanted[i] for i in group]
+        at = np.concatenate([path[list(positions[i])] for path, i in zip(tree.paths, members, strict=True)])
+        points = np.concatenate([np.arange(first[i], first[i + 1]) for i in members])
+        yield Visit(walk(engine, tree), points, *np.unique(at, return_inverse=True))
+
+
+def final_states(visit: Visit, updates: Updates) -> list[Tensor]:
+    """For each arm, the last block's output at the visit's nodes."""
+    start = visit.walk.start()
+    trunk = visit.walk.advance(start, updates.fork, updates.of_arm(0))
+    return [
+        visit.walk.finish(start if arm in updates.apart else trunk, updates.of_arm(arm))[visit.nodes]
+        for arm in range(updates.arms)
+    ]
+
+
+def head_batches(engine: Engine, rows: Array) -> Iterator[tuple[slice, Array, Tensor]]:
+    """Few enough states to project on the vocabulary at once, the points on them, and each point's row there."""
+    order = np.argsort(rows, kind="stable")
+    ordered, count = rows[order], int(rows.max()) + 1
+    step = -(-count // -(-count // engine.head_rows))
+    for first in range(0, count, step):
+        points = order[slice(*np.searchsorted(ordered, [first, first + step]))]
+        yield slice(first, first + step), points, engine.tensor(rows[points] - first)
+
+
+def next_token(engine: Engine, hidden: Tensor, updates: Updates | None = None, arm: int = 0) -> Tensor:
+    """Log-probabilities over the vocabulary."""
+    with engine.hooked(hook for hook in (updates.of_arm(arm) if updates else ()) if hook[0] == "lm_head"):
+        return engine.logits(hidden).log_softmax(-1)
+
+
+def picked(engine: Engine, hidden: Tensor, rows: Array, targets: Array, updates: Updates | None = None, arm: int = 0) -> Array:
+    """The log-probability of each target after the state in its row."""
+    values = np.empty(len(rows))
+    for states, points, local in head_batches(engine, rows):
+        log_probs = next_token(engine, hidden[states], updates, arm)
+        values[points] = log_probs[local, engine.tensor(targets[points])].cpu().numpy()
+    return finite(values)
+
+
+def finite(values: Array) -> Array:
+    if not np.isfinite(values).all():
+        raise InvalidRun("The model gave a score that is not finite. Try a wider dtype or a smaller edit.")
+    return values
+
+
+def log_probs(engine: Engine, updates: Updates, continued: Sequence[tuple[Ids, int]]) -> list[Array]:
+    """For each sequence and start, its tokens' log-probabilities from there on, as [arms, tokens]."""
+    positions = [range(start - 1, len(tokens) - 1) for tokens, start in continued]
+    targets = np.array([token for tokens, start in continued for token in tokens[start:]], np.int64)
+    values = np.empty((updates.arms, len(targets)))
+    for visit in visits(engine, [tokens for tokens, _ in continued], positions):
+        for arm, hidden in enumerate(final_states(visit, updates)):
+            values[arm, visit.points] = picked(engine, hidden, visit.rows, targets[visit.points], updates, arm)
+    return np.split(values, np.cumsum([len(at) for at in positions])[:-1], axis=1)
+
+
+def activations(
+    engine: Engine,
+    updates: Updates,
+    sequences: Sequence[Ids],
+    positions: Sequence[Sequence[int]],
+    modules: dict[str, int],
+    side: str,
+) -> dict[str, Tensor]:
+    """The input or output of each module (given with its layer) at the positions, under the first arm."""
+    count = sum(map(len, positions))
+    captured: dict[str, Tensor] = {}
+    for visit in visits(engine, sequences, positions):
+        taps, found = visit.walk.capture(list(modules), visit.nodes, side)
+        visit.walk.finish(visit.walk.start(), [*updates.of_arm(0), *taps], stop=max(modules.values()) + 1)
+        for path in modules:
+            values = found.pop(path).cpu()
+            if path not in captured:
+                captured[path] = values.new_empty(count, values.shape[1])
+            captured[path][visit.points] = values[visit.rows]
+    if not all(torch.isfinite(values.sum(dtype=torch.float32)) for values in captured.values()):
+        raise InvalidRun("The model gave an activation that is not finite. Try a wider dtype.")
+    return captured

@@ -1,0 +1,49 @@
+"""Every arm's low-rank update, added beside the frozen weights."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from editledger.edits.factors import Adapter
+from editledger.engine.core import Engine, Hook
+from editledger.models.architectures import in_block
+
+
+class Updates:
+    """Arms in `apart` share no computation with the others, not even below the first edited block."""
+
+    def __init__(self, engine: Engine, adapters: Sequence[Adapter], apart: Collection[int] = ()) -> None:
+        self.arms = len(adapters)
+        self.apart = apart
+        self.fork = len(engine.blocks)
+        """The first block in which the arms differ."""
+        self._rank = max((f.rank for adapter in adapters for f in adapter.values()), default=0)
+        self._factors: dict[str, tuple[Tensor, Tensor]] = {}
+        for path, example in {path: f for adapter in adapters for path, f in adapter.items()}.items():
+            a = np.zeros((self.arms, self._rank, example.a.shape[1]), np.float32)
+            b = np.zeros((self.arms, self._rank, example.b.shape[0]), np.float32)
+            for arm, adapter in enumerate(adapters):
+                if factors := adapter.get(path):
+                    a[arm, : factors.rank], b[arm, : factors.rank] = factors.a, factors.b.T
+            if (place := in_block(path)) and ((a != a[0]).any() or (b != b[0]).any()):
+                self.fork = min(self.fork, place[0])
+            self._factors[path] = engine.tensor(a), engine.tensor(b)
+
+    def of_arm(self, arm: int) -> list[Hook]:
+        return [(path, partial(_add, a[arm], b[arm], None)) for path, (a, b) in self._factors.items()]
+
+    def of_rows(self, arms: Tensor) -> list[Hook]:
+        """One product serves all arms; each row of the batch keeps its own arm's columns."""
+        own = torch.nn.functional.one_hot(arms, self.arms).repeat_interleave(self._rank, 1).float()[:, None]
+        return [(path, partial(_add, a.flatten(0, 1), b.flatten(0, 1), own)) for path, (a, b) in self._factors.items()]
+
+
+def _add(a: Tensor, b: Tensor, own: Tensor | None, x: Tensor, y: Tensor) -> Tensor:
+    # As PEFT does: the update is computed and added in float32, and the sum is rounded.
+    fired = x.float() @ a.T
+    if own is not None:
+        fired *= own
+    return y.float().flatten(0, -2).addmm_(fired.flatten(0, -2), b).view(y.shape).to(y.dtype)

@@ -1,0 +1,174 @@
+"""A tree's way through the blocks: a block at a time, so that only that block's keys and values are held."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from editledger.engine.attention import Kernel, additive, scheduled_by
+from editledger.engine.core import Engine, Hook
+from editledger.engine.tree import Tree
+from editledger.models.stored import Array
+
+Cache = dict[int, Tensor]
+"""By layer: keys and values as [2, heads, nodes, size]."""
+
+_TILE = 128
+"""Queries that attend together. Their mask is this wide and as long as their path."""
+_KEPT_MASK = 512
+
+
+@dataclass(frozen=True)
+class State:
+    """What enters a block. It is never changed, so any number of arms or patches can resume from it."""
+
+    layer: int = 0
+    hidden: list[Tensor] = field(default_factory=list)
+    cache: Cache = field(default_factory=dict)
+
+
+class Walk:
+    """Runs `nodes` of a tree. `context` holds the keys and values of any of their ancestors that it does not run."""
+
+    def __init__(self, engine: Engine, tree: Tree, nodes: Array | None = None, context: Cache | None = None) -> None:
+        self.engine, self.tree = engine, tree
+        self.nodes = np.arange(tree.size) if nodes is None else nodes
+        self.context = context or {}
+        self.current = engine.tensor(self.nodes)
+        """The node of each row now passing through a module, for hooks to find theirs."""
+        self._chunks: list[_Chunk] = []
+
+    def start(self) -> State:
+        if not self._chunks and len(self.nodes):
+            parts = np.array_split(self.nodes, -(-len(self.nodes) // self.engine.chunk_tokens))
+            self._chunks = [_Chunk(self.engine, self.tree, nodes) for nodes in parts]
+        return State(0, [chunk.embeddings for chunk in self._chunks])
+
+    def advance(self, state: State, stop: int, hooks: Iterable[Hook] = (), *, keep: bool = False) -> State:
+        """Run the blocks before `stop`. With `keep`, the state holds every layer's keys and values."""
+        engine = self.engine
+        hidden, cache = list(state.hidden), dict(state.cache)
+        with engine.hooked(hooks):
+            for layer in range(state.layer, stop):
+                if layer in self.context and engine.kv_source[layer] == layer:
+                    cache[layer] = self.context[layer].clone()
+                for i, chunk in enumerate(self._chunks):
+                    self.current = chunk.nodes
+                    args, kwargs = chunk.calls[layer]
+                    with scheduled_by(partial(chunk.attend, cache)):
+                        hidden[i] = engine.blocks[layer](hidden[i], *args, **kwargs)
+                if not keep and layer not in engine.kv_source[layer + 1 :]:
+                    cache.pop(layer, None)
+        return State(stop, hidden, cache)
+
+    def finish(self, state: State, hooks: Iterable[Hook] = (), stop: int | None = None) -> Tensor:
+        """The output of the last block run, a row for each of `nodes`."""
+        return torch.cat(self.advance(state, stop or len(self.engine.blocks), hooks).hidden, 1)[0]
+
+    def capture(self, paths: Sequence[str], nodes: Array, side: str = "output") -> tuple[list[Hook], dict[str, Tensor]]:
+        """Hooks, and the dictionary that they fill with a row for each of these distinct nodes."""
+        found: dict[str, Tensor] = {}
+        slots = self._slots(nodes)
+
+        def hook(path: str, x: Tensor, y: Tensor) -> Tensor:
+            values = (y if side == "output" else x).flatten(0, -2)
+            if path not in found:
+                found[path] = values.new_empty(len(nodes), values.shape[1])
+            here = slots[self.current]
+            found[path][here[here >= 0]] = values[here >= 0]
+            return y
+
+        return [(path, partial(hook, path)) for path in paths], found
+
+    def patch(self, path: str, nodes: Array, values: Tensor) -> Hook:
+        slots = self._slots(nodes)
+
+        def hook(_: Tensor, y: Tensor) -> Tensor:
+            here = slots[self.current]
+            return y.flatten(0, -2).index_put((here >= 0,), values[here[here >= 0]]).view(y.shape)
+
+        return path, hook
+
+    def _slots(self, nodes: Array) -> Tensor:
+        slots = np.full(self.tree.size + 1, -1)  # padding is node -1, which finds no slot
+        slots[nodes] = np.arange(len(nodes))
+        return self.engine.tensor(slots)
+
+
+class _Chunk:
+    def __init__(self, engine: Engine, tree: Tree, nodes: Array) -> None:
+        self._engine, self._tree = engine, tree
+        self.nodes = engine.tensor(nodes)
+        self.embeddings, self.calls = engine.block_calls(engine.tensor(tree.token[nodes]), engine.tensor(tree.depth[nodes]))
+        self._tiles = np.array_split(nodes, -(-len(nodes) // _TILE))
+        self._views: dict[tuple[int, int | None], tuple[slice | Tensor, Tensor]] = {}
+
+    def attend(self, cache: Cache, layer: int, q: Tensor, k: Tensor, v: Tensor, kernel: Kernel) -> Tensor:
+        if self._engine.kv_source[layer] == layer:
+            if layer not in cache:
+                cache[layer] = k.new_empty(2, k.shape[1], self._tree.size, k.shape[3])
+            cache[layer][0].index_copy_(1, self.nodes, k[0])
+            cache[layer][1].index_copy_(1, self.nodes, v[0])
+        stored = cache[self._engine.kv_source[layer]]
+        # Each key head is one batch item and its query heads see it unrepeated.
+        grouped = q[0].unflatten(0, (stored.shape[1], -1)).split([len(tile) for tile in self._tiles], 2)
+        outputs = []
+        for tile, queries in enumerate(grouped):
+            seen, mask = self._view(tile, self._engine.windows[layer])
+            both = stored[:, :, seen] if isinstance(seen, slice) else stored.index_select(2, seen)
+            keys, values = both[:, :, None].expand(-1, -1, queries.shape[1], -1, -1)
+            outputs.append(kernel(queries, keys, values, mask).permute(2, 0, 1, 3))
+        return torch.cat(outputs).flatten(1, 2)[None]
+
+    def _view(self, tile: int, window: int | None) -> tuple[slice | Tensor, Tensor]:
+        """The nodes that a tile attends to, and its mask. A window counts depth in the tree, not node numbers."""
+        if view := self._views.get((tile, window)):
+            return view
+        tree, nodes, tensor = self._tree, self._tiles[tile], self._engine.tensor
+        seen = tree.seen_by(nodes)
+        visible_to_all = (seen <= nodes[0]) & (tree.end[seen] > nodes[-1])
+        if window:
+            within = tree.depth[seen] > tree.depth[nodes].min() - window
+            seen, visible_to_all = seen[within], visible_to_all[within]
+        free = 0 if window else int(visible_to_all.sum())  # the head of the path needs no comparing
+        rest = seen[free:]
+        visible = (rest <= nodes[:, None]) & (nodes[:, None] < tree.end[rest])
+        if window:
+            visible &= tree.depth[nodes][:, None] - tree.depth[rest] < window
+        mask = torch.nn.functional.pad(additive(tensor(visible), self._engine.dtype), (free, 0))
+        view = slice(seen[0], seen[-1] + 1) if seen[-1] - seen[0] < len(seen) else tensor(seen), mask
+        if len(seen) <= _KEPT_MASK:
+            self._views[tile, window] = view
+        return view
+
+
+class PlainWalk(Walk):
+    """The same results from padded batches of the model's own forward pass, always from the first block."""
+
+    def start(self) -> State:
+        return State()
+
+    def advance(self, state: State, stop: int, hooks: Iterable[Hook] = (), *, keep: bool = False) -> State:
+        return State()
+
+    def finish(self, state: State, hooks: Iterable[Hook] = (), stop: int | None = None) -> Tensor:
+        engine, tree = self.engine, self.tree
+        last = engine.architecture.site((stop or len(engine.blocks)) - 1, "block")
+        taps, found = self.capture([last], self.nodes)
+        paths = sorted(tree.paths, key=len, reverse=True)
+        with engine.hooked([*hooks, *taps]):
+            while paths:
+                rows = max(1, engine.chunk_tokens // len(paths[0]))
+                batch, paths = paths[:rows], paths[rows:]
+                nodes = np.stack([np.pad(path, (0, len(batch[0]) - len(path)), constant_values=-1) for path in batch])
+                self.current = engine.tensor(nodes.ravel())  # padding comes last, where causality hides it
+                positions = engine.tensor(np.arange(nodes.shape[1])).expand(len(batch), -1)
+                engine.forward(engine.tensor(tree.token[nodes]), positions, logits_to_keep=engine.tensor([0]))
+        return found[last]
+
+
+def walk(engine: Engine, tree: Tree, nodes: Array | None = None, context: Cache | None = None) -> Walk:
+    return (PlainWalk if engine.plain else Walk)(engine, tree, nodes, context)

@@ -1,0 +1,1 @@
+"""Checkpoints, tokenising, and what differs between architectures."""

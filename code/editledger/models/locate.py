@@ -1,0 +1,54 @@
+"""From an entry's [base] to a checkpoint on this machine."""
+
+import os
+import re
+from pathlib import Path
+
+from editledger.errors import BadInput
+from editledger.models.architectures import architecture
+from editledger.models.checkpoint import INDEX, SETTINGS, Checkpoint, weight_files
+from editledger.schema.entry import Base
+
+
+def locate(base: Base, root: Path) -> Checkpoint:
+    """Look for a folder, then for one of that name in $EDITLEDGER_MODELS, then on the hub."""
+    named = Path(base.model).expanduser()
+    places = [root / named]
+    if shelf := os.environ.get("EDITLEDGER_MODELS"):
+        places.append(Path(shelf) / named.name)
+    if folder := next((place for place in places if (place / "config.json").is_file()), None):
+        checkpoint = Checkpoint(folder, base.revision)
+    elif places[0].is_dir() or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", base.model):
+        raise BadInput(
+            f"There is no model (no config.json) in {base.model}. If it lies elsewhere on this machine, "
+            f"set EDITLEDGER_MODELS to the folder that holds {named.name}."
+        )
+    else:
+        folder = _from_hub(base)
+        checkpoint = Checkpoint(folder, folder.name)
+    architecture(checkpoint.config.get("model_type", ""), base.dtype)
+    if base.quantize and not checkpoint.config.get("quantization_config"):
+        from editledger.models.nf4 import converted
+
+        return converted(checkpoint)
+    return checkpoint
+
+
+def _from_hub(base: Base) -> Path:
+    from huggingface_hub import errors, snapshot_download
+
+    wanted = [*SETTINGS, INDEX, "model.safetensors", "model-*-of-*.safetensors"]
+    try:
+        folder = Path(snapshot_download(base.model, revision=base.revision, allow_patterns=wanted))
+    except errors.GatedRepoError:
+        raise BadInput(f"{base.model} is gated: accept its terms on the hub, then run `hf auth login`.") from None
+    except errors.RevisionNotFoundError:
+        raise BadInput(f"{base.model} has no revision {base.revision!r} on the hub.") from None
+    except (errors.HfHubHTTPError, errors.HFValidationError, errors.LocalEntryNotFoundError) as error:
+        refused = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
+        status = refused.response.status_code if isinstance(refused, errors.HfHubHTTPError) else 0
+        if 400 <= status < 429 or isinstance(error, errors.HFValidationError):
+            raise BadInput(f"{base.model} is neither a folder nor a model that the hub will give you.") from None
+        raise BadInput(f"{base.model} is not on this machine, and the hub cannot be reached.") from None
+    weight_files(folder)
+    return folder

@@ -1,0 +1,101 @@
+"""Tensors as they lie in safetensors files, read a slice at a time."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from editledger.errors import BadInput
+
+Array = NDArray[Any]
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+FLOATS = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": BFLOAT16}
+_DTYPES = {**FLOATS, "U8": np.dtype("u1"), "F64": np.dtype("<f8")}
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclass(frozen=True)
+class Stored:
+    file: Path
+    dtype: str
+    shape: tuple[int, ...]
+    start: int
+    end: int
+
+    def read(self, first: int = 0, count: int | None = None) -> Array:
+        """Elements in storage order. They are copied, not mapped, so that they leave memory with the slice."""
+        dtype = _DTYPES[self.dtype]
+        values = np.empty(math.prod(self.shape) if count is None else count, dtype)
+        with self.file.open("rb", buffering=0) as file:
+            file.seek(self.start + first * dtype.itemsize)
+            file.readinto(values.view(np.uint8).data)
+        return values
+
+    def whole(self) -> Array:
+        return self.read().reshape(self.shape)
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256(f"{self.dtype}{list(self.shape)}".encode())
+        buffer = memoryview(bytearray(min(self.end - self.start, 1 << 18)))
+        with self.file.open("rb", buffering=0) as file:
+            file.seek(self.start)
+            for at in range(self.start, self.end, len(buffer) or 1):
+                piece = buffer[: self.end - at]
+                file.readinto(piece)
+                digest.update(piece)
+        return digest.hexdigest()
+
+
+def read_header(file: Path) -> dict[str, Stored]:
+    try:
+        with safe_open(file, "numpy"):  # validates the header and its offsets
+            pass
+    except (SafetensorError, OSError) as error:
+        raise BadInput(f"{file.name} is not a whole safetensors file ({error}). Fetch it again.") from None
+    with file.open("rb") as stream:
+        size = int.from_bytes(stream.read(8), "little")
+        header = json.loads(stream.read(size))
+    header.pop("__metadata__", None)
+    return {
+        name: Stored(file, about["dtype"], tuple(about["shape"]), *(8 + size + at for at in about["data_offsets"]))
+        for name, about in header.items()
+    }
+
+
+def in_parallel(work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """One item to a thread, with as many threads as BLAS would have taken for itself."""
+    threads = min([8, *(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")])
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
+
+
+def read_tensors(file: Path) -> dict[str, Array]:
+    header = read_header(file)
+    if odd := [name for name, stored in header.items() if stored.dtype not in _DTYPES]:
+        raise BadInput(f"{odd[0]} in {file.name} is stored as {header[odd[0]].dtype}, not as floats.")
+    return {name: stored.whole() for name, stored in header.items()}
+
+
+def tensor_bytes(tensors: dict[str, Array]) -> bytes:
+    """A safetensors file. We lay it out ourselves, so that no library's release can change a frozen hash."""
+    names = {dtype: name for name, dtype in _DTYPES.items()}
+    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    pieces, at = [], 0
+    for name, values in sorted(tensors.items()):
+        pieces.append(values.tobytes())
+        header[name] = {"dtype": names[values.dtype], "shape": values.shape, "data_offsets": [at, at + values.nbytes]}
+        at += values.nbytes
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return b"".join([len(text).to_bytes(8, "little"), text, *pieces])

@@ -1,0 +1,1 @@
+"""What an entry may say, and the names of measures."""

@@ -1,0 +1,54 @@
+"""Field types that several tables of an entry share."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+MOST_LAYERS = 4096
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+def _layers(written: Any) -> Any:
+    if isinstance(written, int):
+        return [written]
+    if not isinstance(written, str):
+        return written
+    layers: set[int] = set()
+    for part in written.split(","):
+        match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
+        if not match or not int(match[1]) <= int(match[2] or match[1]) < MOST_LAYERS:
+            raise ValueError(f'{written!r} is no range of layers. Write it as "10-59" or "3, 7-9".')
+        layers.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return sorted(layers)
+
+
+def _fraction(written: Any) -> Any:
+    if isinstance(written, str) and written.strip().endswith("%"):
+        return float(written.strip().removesuffix("%").strip() + "e-2")
+    if isinstance(written, int | float) and written > 0.25:
+        raise ValueError(f'{written} would be {written:.0%}. Write "{written}%" or "{written:.0%}".')
+    return written
+
+
+def _inside(path: str) -> str:
+    path = path.replace("\\", "/")
+    if re.match(r"/|~|\w:", path) or ".." in path.split("/"):
+        raise ValueError("A path must lie inside the workspace and start from its root, as materials/x does.")
+    return path
+
+
+Layers = Annotated[
+    list[Annotated[int, Field(ge=0)]],
+    Field(min_length=1),
+    BeforeValidator(_layers, json_schema_input_type=str | int | list[int]),
+]
+Fraction = Annotated[float, Field(ge=0), BeforeValidator(_fraction, json_schema_input_type=str | float)]
+Material = Annotated[str, Field(min_length=1), AfterValidator(_inside)]
+Function = Annotated[str, Field(pattern=r"^\w+\.py:\w+$")]
+Word = Annotated[str, Field(pattern=r"^[\w+<>=:-]+$")]

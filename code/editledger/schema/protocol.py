@@ -1,0 +1,83 @@
+"""A protocol file: what the tokens of one chat format mean.
+
+A position is a token of a call, at which the model predicts the next token of its reply.
+"""
+
+import re
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from editledger.errors import suggest
+from editledger.schema.fields import Table, Word
+
+Token = int | str
+"""An id, or text that is one token."""
+Pattern = list[Token | list[Token]]
+"""Tokens in a row. An inner list gives alternatives for one place."""
+
+
+class Span(Table):
+    open: Pattern = Field(min_length=1)
+    close: Pattern = Field(min_length=1)
+
+
+class Kind(Table):
+    """Positions that meet every condition given."""
+
+    at: Pattern = []
+    """The tokens up to and including the position."""
+    next: Pattern = []
+    not_next: Pattern = []
+    start: bool = False
+    """Only where the reply's first token is predicted."""
+    inside: str | None = None
+    same_token_as: str | None = None
+    """Only at a token on which an earlier kind also stands in this call."""
+    limit: int | None = Field(None, ge=1)
+    """At most so many in a call, evenly spaced."""
+
+
+class Count(Table):
+    """Counted in each reply: matches of a regular expression, or a span's tokens beyond a depth."""
+
+    pattern: re.Pattern[str] | None = None
+    span: str | None = None
+    beyond: int = Field(0, ge=0)
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if bool(self.pattern) == bool(self.span):
+            raise ValueError("A count has either `pattern` or `span`.")
+        return self
+
+
+class Protocol(Table):
+    target: str | None = None
+    """The kind that the edit means to move."""
+    foil: str | None = None
+    """The kind that looks the same, where the text went on."""
+    watch: Token | None = None
+    depth: str | Literal["reply"] = "reply"
+    """Depth counts tokens from the start of this span."""
+    bands: list[int] = []
+    """Depths at which a new band begins."""
+    span: dict[Word, Span] = {}
+    kind: dict[Word, Kind] = {"reply": Kind()}
+    group: dict[Word, list[Token]] = {}
+    margin: dict[Word, tuple[Token, Token]] = {}
+    count: dict[Word, Count] = {}
+
+    @model_validator(mode="after")
+    def _names_exist(self) -> Self:
+        kinds = list(self.kind)
+        spans = [self.depth, *(k.inside for k in self.kind.values()), *(c.span for c in self.count.values())]
+        uses = [(name, "span", ["reply", *self.span]) for name in spans]
+        uses += [(name, "kind", kinds) for name in (self.target, self.foil)]
+        uses += [(k.same_token_as, "earlier kind", kinds[:i]) for i, k in enumerate(self.kind.values())]
+        for name, what, known in uses:
+            if name is not None and name not in known:
+                raise ValueError(f"There is no {what} named {name!r}. {suggest(name, known)}")
+        if taken := {"all", "text"} & set(kinds):
+            raise ValueError(f"The pre-test has its own row named {min(taken)!r}. Rename the kind.")
+        return self

@@ -1,0 +1,97 @@
+"""The [[stage]] table: tasks, arms, rule, and where the arms run."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from editledger.schema.fields import Function, Material, Table, Word
+
+SCORERS = ("contains", "closed-contains", "exact", "number")
+
+
+class Behaviour(Table):
+    aggregate: Literal["sum", "mean", "median", "count"] = "mean"
+    column: str | None = None
+    """An outcome column, or a count of the protocol. The behaviour's own name if left out."""
+    over: float = 0
+    """For `count`: tasks whose value is above this."""
+
+
+def _behaviour(written: Any) -> Any:
+    return {"aggregate": written} if isinstance(written, str) else written
+
+
+class Server(Table):
+    """An OpenAI-compatible server. Its address is given to `run`, and its key by the environment."""
+
+    kind: Literal["vllm", "llama.cpp"]
+    concurrency: int = Field(4, ge=1, le=256)
+    """Requests in flight for each arm."""
+    timeout: float = Field(600, gt=0)
+    retries: int = Field(5, ge=0, le=20)
+
+
+class Harness(Table):
+    """The user's own command, run once for each arm and shard."""
+
+    command: list[str] = Field(min_length=1)
+    timeout: float = Field(3600, gt=0)
+    metric: str | None = None
+    filter: str | None = None
+
+
+class Stage(Table):
+    name: Literal["screen", "confirm"]
+    tasks: Material
+    references: Literal[1, 2] = 2
+    controls: int | None = Field(None, ge=0)
+    """How many run. If left out, the first three in a screen and all in a confirmation."""
+    shard_size: int | None = Field(None, ge=1)
+    """Tasks that run, are saved and resume together: 60 if left out, or 250 choice tasks."""
+
+    scorer: Literal["contains", "closed-contains", "exact", "number"] | Function = "contains"
+    max_tokens: int = Field(64, ge=1)
+    chat: bool = True
+    """Wrap prompts in the chat template, where the base has one. Choice tasks are always raw text."""
+    temperature: float = Field(0, ge=0)
+    samples: int = Field(1, ge=1, le=1000)
+    seed: int = 0
+    protocol: Material | None = None
+    """Holds the patterns counted in replies. The edit's protocol if left out."""
+    behaviours: dict[
+        Word, Annotated[Behaviour, BeforeValidator(_behaviour, json_schema_input_type=str | Behaviour)]
+    ] = {}
+
+    advance: float | None = Field(None, gt=0)
+    """Screen: the gain that advances. 3 sqrt(n / 120) if left out."""
+    harm: float | None = Field(None, lt=0)
+    """Screen: the gain that is harmful. -6 sqrt(n / 120) if left out."""
+
+    alpha: float = Field(0.05, ge=1e-4, le=0.05)
+    """Confirmation: the one-sided error rate."""
+    limit: int | None = Field(None, ge=1)
+    """Confirmation: the most tasks to draw. If left out, 960 or the whole pool. Half must be fresh."""
+    reuse: bool = False
+    """Confirmation: also draw tasks that are no longer fresh. The verdict carries the label."""
+
+    server: Server | None = None
+    harness: Harness | None = None
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.samples > 1 and self.temperature == 0 and not self.harness:
+            raise ValueError("Greedy samples would all be the same. Set `temperature`, or drop `samples`.")
+        other = {"screen": ("limit", "reuse"), "confirm": ("advance", "harm")}[self.name]
+        if stray := [key for key in other if getattr(self, key)]:
+            raise ValueError(f"`{stray[0]}` has no meaning in a {self.name} stage. Remove it.")
+        if taken := {"solved", "gain"} & set(self.behaviours):
+            raise ValueError(f"{min(taken)!r} is a measure already. Give the behaviour another name.")
+        return self
+
+    @property
+    def arms(self) -> list[str]:
+        return arm_names(self.references, self.controls or 0)
+
+
+def arm_names(references: int, controls: int) -> list[str]:
+    return [*["reference", "reference2"][:references], "edit", *(f"control{k + 1}" for k in range(controls))]
