@@ -29,3 +29,10 @@ def base(tmp_path_factory):
         return tiny.save(tmp_path_factory.mktemp(family), family, **options)
 
     return folder
+
+
+@pytest.fixture
+def lab(tmp_path, base):
+    from lab import Lab
+
+    return Lab(tmp_path / "my workspace", base("llama"))

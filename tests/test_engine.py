@@ -4,12 +4,12 @@ import random
 
 import numpy as np
 import pytest
-import tiny
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from peft import PeftModel
 
+import tiny
 from editledger.edits.factors import Factors, zeros_like
 from editledger.edits.lora import lora_files, write_folder
 from editledger.engine import core, walk
@@ -99,12 +99,14 @@ def test_captured_activations_are_those_of_a_forward_hook(checkpoint, side):
     engine = start_engine(checkpoint, "float32", "cpu")
     path, texts = checkpoint.architecture.writer(2, "mlp"), sequences(4)
     positions = [[0, len(tokens) - 1] for tokens in texts]
-    ours = engine.within_memory(lambda: activations(engine, Updates(engine, [{}]), texts, positions, {path: 2}, side))
+    ours = engine.within_memory(lambda: activations(engine, Updates(engine, [{}]), texts, positions, {path: 2}, [side]))
     model, seen = tiny.plain(checkpoint.folder), []
-    model.get_submodule(path).register_forward_hook(lambda _, x, y: seen.append((y if side == "output" else x[0])[0, [0, -1]]))
+    model.get_submodule(path).register_forward_hook(
+        lambda _, x, y: seen.append((y if side == "output" else x[0])[0, [0, -1]])
+    )
     for tokens in texts:
         tiny.plain_log_probs(model, tokens)
-    torch.testing.assert_close(ours[path], torch.cat(seen), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(ours[side][path], torch.cat(seen), atol=1e-4, rtol=1e-4)
 
 
 def test_a_tree_that_disagrees_with_the_plain_forward_is_not_used(base, monkeypatch):
@@ -175,7 +177,9 @@ def test_a_prompt_beyond_the_context_or_the_vocabulary_is_refused(base):
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=12), st.integers(1, 20))
 def test_a_tree_has_one_node_for_each_distinct_prefix(texts, most):
     tree = Tree(texts)
-    prefix = {node: tuple(text[: i + 1]) for text, path in zip(texts, tree.paths, strict=True) for i, node in enumerate(path)}
+    prefix = {
+        node: tuple(text[: i + 1]) for text, path in zip(texts, tree.paths, strict=True) for i, node in enumerate(path)
+    }
     assert len(set(prefix.values())) == len(prefix) == tree.size
     for node, tokens in prefix.items():
         assert [tree.token[j] for j in range(node + 1) if node < tree.end[j]] == list(tokens)

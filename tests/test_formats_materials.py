@@ -32,9 +32,7 @@ def save(tmp_path):
 
 
 def test_generation_tasks_keep_their_prompt_exactly(save):
-    path = save(
-        "id,prompt,answer,max_tokens,Note", "007, Two? ,2 | two|,9,x", 'b,Or?,"[""a|b"", 3]",,', "c,Go,,,"
-    )
+    path = save("id,prompt,answer,max_tokens,Note", "007, Two? ,2 | two|,9,x", 'b,Or?,"[""a|b"", 3]",,', "c,Go,,,")
     assert read_tasks(path) == [
         Task(id="007", prompt=" Two? ", answers=("2", "two"), max_tokens=9, extra={"note": "x"}),
         Task(id="b", prompt="Or?", answers=("a|b", "3"), extra={"note": ""}),
@@ -82,8 +80,7 @@ def test_blimp_files_work_as_they_are():
     path = DATA / "blimp/anaphor_gender_agreement.jsonl"
     rows = map(json.loads, path.read_text().splitlines())
     assert [(task.id, task.prompt, task.choices, task.correct) for task in read_tasks(path)] == [
-        (f"{row['UID']}/{row['pairID']}", None, (row["sentence_good"], row["sentence_bad"]), 0)
-        for row in rows
+        (f"{row['UID']}/{row['pairID']}", None, (row["sentence_good"], row["sentence_bad"]), 0) for row in rows
     ]
 
 
@@ -140,9 +137,7 @@ def test_a_request_log_becomes_messages_fit_for_a_chat_template(save):
         "tool_calls": [call],
     }
     request = {"messages": [{"role": "user", "content": parts, "tool_calls": []}], "tools": [{"type": "f"}]}
-    [log] = read_transcripts(
-        save({"task": "t", "request": request, "response": {"choices": [{"message": answer}]}})
-    )
+    [log] = read_transcripts(save({"task": "t", "request": request, "response": {"choices": [{"message": answer}]}}))
     assert (log.last_only, log.tools, log.prompt, log.reply) == (True, ({"type": "f"},), None, None)
     assert log.messages == (
         HELLO,
@@ -151,9 +146,7 @@ def test_a_request_log_becomes_messages_fit_for_a_chat_template(save):
             "content": "",
             "reasoning": "Look.",
             "reasoning_content": "Look.",
-            "tool_calls": [
-                {"id": "c", "type": "function", "function": {"name": "ls", "arguments": {"path": "."}}}
-            ],
+            "tool_calls": [{"id": "c", "type": "function", "function": {"name": "ls", "arguments": {"path": "."}}}],
         },
     )
 
@@ -185,10 +178,7 @@ def test_bad_transcripts(save, row, message):
         read_transcripts(save({"task": "t"} | row))
 
 
-HEADER = (
-    "family,split,actor,other_actor,optional_verb,intransitive_verb,"
-    "noun_phrase,main_completion,object_completion"
-)
+HEADER = "family,split,actor,other_actor,optional_verb,intransitive_verb,noun_phrase,main_completion,object_completion"
 DEV = "hunt, Dev ,man,boy,hunted ,slept,the  deer,ran,it rained"
 TEST = "read,test,girl,aunt,read,smiled,a book,fell,she ate"
 

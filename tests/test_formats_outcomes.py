@@ -168,9 +168,7 @@ def write_zstd_archive(path, members):
     for name, value in members.items():
         data = json.dumps(value).encode()
         packed = zstd.compress(data[:9]) + zstd.compress(data[9:])
-        facts = struct.pack(
-            "<5H3I2H", 63, 0, 93, 0, 33, zlib.crc32(data), len(packed), len(data), len(name), 0
-        )
+        facts = struct.pack("<5H3I2H", 63, 0, 93, 0, 33, zlib.crc32(data), len(packed), len(data), len(name), 0)
         index += b"PK\1\2\x3f\0" + facts + struct.pack("<3H2I", 0, 0, 0, 0, len(body)) + name.encode()
         body += b"PK\3\4" + facts + name.encode() + packed
     end = b"PK\5\6" + struct.pack("<4H2IH", 0, 0, len(members), len(members), len(index), len(body), 0)

@@ -41,7 +41,11 @@ def config(family, layers=4, **changes):
     text |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 32768}
     alternating = [("sliding_attention", "full_attention")[i % 2] for i in range(layers)]
     windowed = {"sliding_window": 4, "layer_types": alternating}
-    gemma4 = windowed | {"global_head_dim": 32, "final_logit_softcapping": 3.0, "vocab_size_per_layer_input": VOCABULARY}
+    gemma4 = windowed | {
+        "global_head_dim": 32,
+        "final_logit_softcapping": 3.0,
+        "vocab_size_per_layer_input": VOCABULARY,
+    }
     text |= {
         "llama": {},
         "qwen3": windowed | {"use_sliding_window": True},
@@ -49,12 +53,15 @@ def config(family, layers=4, **changes):
         "gemma3_text": windowed,
         "gemma3": windowed,
         "gemma4_text": gemma4 | {"num_kv_shared_layers": 2, "hidden_size_per_layer_input": 64},
-        "gemma4": gemma4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "hidden_size_per_layer_input": 0},
+        "gemma4": gemma4
+        | {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "hidden_size_per_layer_input": 0},
     }.get(family, {}) | changes
     vision = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
     if family == "gemma3":
         vision |= {"image_size": 28, "patch_size": 14}
-        return transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4, image_token_index=4)
+        return transformers.Gemma3Config(
+            text_config=text, vision_config=vision, mm_tokens_per_image=4, image_token_index=4
+        )
     if family == "gemma4":
         vision |= {"num_key_value_heads": 2, "head_dim": 16, "position_embedding_size": 16}
         return transformers.Gemma4Config(text_config=text, vision_config=vision, audio_config=None, image_token_id=4)

@@ -159,8 +159,7 @@ def clause_sets(parts: dict[str, Any]) -> dict[str, list[Row]]:
     sets = {name: [pool.pop() for _ in range(wanted)] for name, wanted in VERBS.items()}
     sets["confirm"] = pool
     return {
-        name: [task for verb in verbs for task in clause_tasks(entries[verb], parts)]
-        for name, verbs in sets.items()
+        name: [task for verb in verbs for task in clause_tasks(entries[verb], parts)] for name, verbs in sets.items()
     }
 
 

@@ -54,7 +54,10 @@ def _check_dose(figures: Json, dose: Dose) -> None:
 def _check_control(arm: str, control: Adapter, edit: Adapter, directions: Directions) -> str:
     mismatch = {path: abs(control[path].norm - f.norm) / (f.norm or 1) for path, f in edit.items()}
     overlap = {path: _largest_cosine(control[path].b.T, d.avoided) for path, d in directions.items()}
-    for found, limit, fault in ((mismatch, MATCH, "misses the edit's norm"), (overlap, OVERLAP, "overlaps the edit")):
+    for found, limit, fault in (
+        (mismatch, MATCH, "misses the edit's norm"),
+        (overlap, OVERLAP, "overlaps the edit"),
+    ):
         for path, value in found.items():
             if value > limit:
                 raise CheckFailed(f"The {arm} {fault} by {value:.1e} in {path}; the limit is {limit:.0e}.")

@@ -64,6 +64,12 @@ def read_directions(file: Path) -> Directions:
         path, _, part = name.rpartition(":")
         parts.setdefault(path, {})[part] = values
     return {
-        path: Direction(p["basis"], p["weights"], p.get("keys"), p.get("guard"), float(p["share"]) if "share" in p else None)
+        path: Direction(
+            p["basis"],
+            p["weights"],
+            p.get("keys"),
+            p.get("guard"),
+            float(p["share"]) if "share" in p else None,
+        )
         for path, p in parts.items()
     }

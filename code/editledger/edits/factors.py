@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from editledger.models import exact
 from editledger.models.stored import BFLOAT16, Array
 
+_SKETCH = 64
 _CLOSE_ENOUGH = 2e-5
 """Of a squared norm, so a tenth of the 1e-4 that the checker allows a norm."""
 
@@ -41,7 +42,7 @@ class Factors:
 
     def singular_values(self) -> Array:
         """For display: a decomposition differs between machines in its last digits."""
-        left, right = (np.linalg.qr(m.astype(np.float64), mode="r") for m in (self.b, self.a.T))
+        left, right = (np.linalg.qr(m.astype(np.float64)).R for m in (self.b, self.a.T))
         return np.linalg.svdvals(left @ right.T)
 
     def rounded_to(self, norm: float) -> "Factors":
@@ -106,7 +107,10 @@ def stack(adapters: Iterable[Adapter]) -> Adapter:
     dtype = BFLOAT16 if all(f.b.dtype == BFLOAT16 for each in parts.values() for f in each) else np.dtype(np.float32)
     return one_rank(
         {
-            path: Factors(np.concatenate([f.a for f in each], dtype=dtype), np.concatenate([f.b for f in each], 1, dtype=dtype))
+            path: Factors(
+                np.concatenate([f.a for f in each], dtype=dtype),
+                np.concatenate([f.b for f in each], 1, dtype=dtype),
+            )
             for path, each in parts.items()
         }
     )
@@ -119,3 +123,18 @@ def norm(adapter: Adapter) -> float:
 def cosine(x: Adapter, y: Adapter) -> float:
     lengths = norm(x) * norm(y)
     return math.fsum(x[path].dot(y[path]) for path in x.keys() & y.keys()) / lengths if lengths else 0.0
+
+
+def sketch(adapter: Adapter) -> list[int]:
+    """64 random projections, whose cosine tells which earlier edits are worth reading for an exact one."""
+    total = np.zeros(_SKETCH)
+    for path, f in adapter.items():
+        left = _probes("out", len(f.b)) @ f.b.astype(np.float32)
+        right = _probes("in", f.a.shape[1]) @ f.a.astype(np.float32).T
+        total += np.sign(exact.draw_normal(path, 1, _SKETCH)[0]) * (left * right).sum(1)
+    return [round(value) for value in 1000 * total / (np.linalg.norm(total) or 1)]
+
+
+@cache
+def _probes(side: str, size: int) -> Array:
+    return exact.draw_normal(side, _SKETCH, size).astype(np.float32)

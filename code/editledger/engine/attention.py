@@ -32,13 +32,15 @@ def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.zeros(visible.shape, dtype=dtype, device=visible.device).masked_fill_(~visible, -torch.inf)
 
 
-def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: Any, **options: Any) -> tuple[Tensor, None]:
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: Any, **options: Any
+) -> tuple[Tensor, None]:
     scale, cap = options.get("scaling") or query.shape[-1] ** -0.5, options.get("softcap")
 
     def kernel(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
         if cap is None:
             return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=scale)
-        scores = torch.tanh(q @ k.mT * scale / cap) * cap + mask  # no fused kernel has a softcap
+        scores: Tensor = torch.tanh(q @ k.mT * scale / cap) * cap + mask  # no fused kernel has a softcap
         return scores.softmax(-1, dtype=torch.float32).to(q.dtype) @ v
 
     return _running.get()(module.layer_idx, query, key, value, kernel), None

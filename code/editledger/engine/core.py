@@ -107,6 +107,11 @@ class Engine:
         with self._instead_of_blocks(lambda *_, **__: hidden[None]):
             return self.forward(blank, blank)[0].float()
 
+    @staticmethod
+    def best(scores: Tensor) -> Tensor:
+        # numpy's argmax is vectorised on the CPU, and torch's is not.
+        return torch.from_numpy(scores.float().numpy().argmax(-1)) if scores.is_cpu else scores.argmax(-1)
+
     @contextmanager
     def _instead_of_blocks(self, function: Callable[..., Tensor]) -> Iterator[None]:
         for block in self.blocks:

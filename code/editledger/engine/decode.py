@@ -4,7 +4,6 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,7 +36,11 @@ def decode(engine: Engine, updates: Updates, requests: Sequence[Request], temper
             joining, waiting = waiting[:room], waiting[room:]
             scores = slots.join([requests[i].prompt for i in joining])
             rows += [
-                _Row(replies[i][arm], requests[i].budget, random.Random(requests[i].seeds[arm]) if temperature else None)
+                _Row(
+                    replies[i][arm],
+                    requests[i].budget,
+                    random.Random(requests[i].seeds[arm]) if temperature else None,
+                )
                 for arm in range(updates.arms)
                 for i in joining
             ]
@@ -59,8 +62,7 @@ def _choose(scores: Tensor, rows: list[_Row], temperature: float) -> list[int]:
         finite(cumulative[:, -1].cpu().numpy())
         draws = cumulative.new_tensor([[row.chance.random()] for row in rows if row.chance])
         return torch.searchsorted(cumulative, draws * cumulative[:, -1:], right=True)[:, 0].tolist()
-    # numpy's argmax is vectorised on the CPU, and torch's is not.
-    best = torch.from_numpy(np.argmax(scores.float().numpy(), -1)) if scores.is_cpu else scores.argmax(-1)
+    best = Engine.best(scores)
     finite(scores.gather(1, best[:, None]).float().cpu().numpy())
     return best.tolist()
 

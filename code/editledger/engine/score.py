@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import torch
@@ -68,7 +69,9 @@ def next_token(engine: Engine, hidden: Tensor, updates: Updates | None = None, a
         return engine.logits(hidden).log_softmax(-1)
 
 
-def picked(engine: Engine, hidden: Tensor, rows: Array, targets: Array, updates: Updates | None = None, arm: int = 0) -> Array:
+def picked(
+    engine: Engine, hidden: Tensor, rows: Array, targets: Array, updates: Updates | None = None, arm: int = 0
+) -> Array:
     """The log-probability of each target after the state in its row."""
     values = np.empty(len(rows))
     for states, points, local in head_batches(engine, rows):
@@ -79,7 +82,7 @@ def picked(engine: Engine, hidden: Tensor, rows: Array, targets: Array, updates:
 
 def finite(values: Array) -> Array:
     if not np.isfinite(values).all():
-        raise InvalidRun("The model gave a score that is not finite. Try a wider dtype or a smaller edit.")
+        raise InvalidRun("The model gave a value that is not finite. Try a wider dtype or a smaller edit.")
     return values
 
 
@@ -100,19 +103,19 @@ def activations(
     sequences: Sequence[Ids],
     positions: Sequence[Sequence[int]],
     modules: dict[str, int],
-    side: str,
-) -> dict[str, Tensor]:
-    """The input or output of each module (given with its layer) at the positions, under the first arm."""
+    sides: Sequence[str],
+) -> dict[str, dict[str, Tensor]]:
+    """By side ("input" or "output") and module (given with its layer), a row for each position."""
     count = sum(map(len, positions))
-    captured: dict[str, Tensor] = {}
+    captured: dict[str, dict[str, Tensor]] = {side: {} for side in sides}
     for visit in visits(engine, sequences, positions):
-        taps, found = visit.walk.capture(list(modules), visit.nodes, side)
-        visit.walk.finish(visit.walk.start(), [*updates.of_arm(0), *taps], stop=max(modules.values()) + 1)
-        for path in modules:
-            values = found.pop(path).cpu()
-            if path not in captured:
-                captured[path] = values.new_empty(count, values.shape[1])
-            captured[path][visit.points] = values[visit.rows]
-    if not all(torch.isfinite(values.sum(dtype=torch.float32)) for values in captured.values()):
-        raise InvalidRun("The model gave an activation that is not finite. Try a wider dtype.")
+        taps = {side: visit.walk.capture(list(modules), visit.nodes, side) for side in sides}
+        hooks = [*updates.of_arm(0), *(hook for hooks, _ in taps.values() for hook in hooks)]
+        visit.walk.finish(visit.walk.start(), hooks, stop=max(modules.values()) + 1)
+        for side, path in product(sides, modules):
+            values = taps[side][1].pop(path).cpu()
+            finite(values.sum(dtype=torch.float32).numpy())
+            if path not in captured[side]:
+                captured[side][path] = values.new_empty(count, values.shape[1])
+            captured[side][path][visit.points] = values[visit.rows]
     return captured

@@ -56,11 +56,19 @@ class Slots:
         trunk = walk.advance(start, updates.fork, updates.of_arm(0), keep=True)
         scores = []
         for arm in range(updates.arms):
-            state = walk.advance(start if arm in updates.apart else trunk, len(engine.blocks), updates.of_arm(arm), keep=True)
+            state = walk.advance(
+                start if arm in updates.apart else trunk, len(engine.blocks), updates.of_arm(arm), keep=True
+            )
             rows = slice(len(self.arms), len(self.arms) + len(prompts))
             for layer, stored in state.cache.items():
                 if layer not in self._cache:
-                    shape = 2, self.capacity * updates.arms, stored.shape[1], self.rings[layer], stored.shape[3]
+                    shape = (
+                        2,
+                        self.capacity * updates.arms,
+                        stored.shape[1],
+                        self.rings[layer],
+                        stored.shape[3],
+                    )
                     self._cache[layer] = stored.new_zeros(shape)
                 index = held[self.rings[layer]]
                 gathered = stored.index_select(2, index.flatten()).unflatten(2, index.shape)
@@ -84,7 +92,14 @@ class Slots:
         return scores
 
     def _attend(
-        self, rows: Tensor, views: dict[int, tuple[Tensor, Tensor]], layer: int, q: Tensor, k: Tensor, v: Tensor, kernel: Kernel
+        self,
+        rows: Tensor,
+        views: dict[int, tuple[Tensor, Tensor]],
+        layer: int,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        kernel: Kernel,
     ) -> Tensor:
         places, mask = views[self.rings[layer]]
         stored = self._cache[self.engine.kv_source[layer]]
@@ -137,7 +152,11 @@ class PlainSlots:
         positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
         with self.engine.hooked(self.updates.of_rows(self._arms)):
             output = self.engine.model(
-                input_ids=tokens, attention_mask=self._mask, position_ids=positions, use_cache=True, logits_to_keep=1,
+                input_ids=tokens,
+                attention_mask=self._mask,
+                position_ids=positions,
+                use_cache=True,
+                logits_to_keep=1,
                 **{self._keyword: self._cache},
             )
         self._cache = getattr(output, self._keyword)

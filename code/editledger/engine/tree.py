@@ -29,7 +29,11 @@ class Tree:
             shared = shared_length(previous, tokens)
             new = slice(count, count + len(tokens) - shared)
             self.end[path[shared:]] = count
-            self.token[new], self.depth[new], self.owner[new] = tokens[shared:], range(shared, len(tokens)), index
+            self.token[new], self.depth[new], self.owner[new] = (
+                tokens[shared:],
+                range(shared, len(tokens)),
+                index,
+            )
             self.paths[index] = path = np.concatenate([path[:shared], np.arange(new.start, new.stop)])
             previous, count = tokens, new.stop
         self.end[path] = self.size = count

@@ -7,15 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from editledger.edits.factors import Adapter
+from editledger.edits.factors import Adapter, stack
 from editledger.engine.core import Engine, Hook
 from editledger.models.architectures import in_block
 
 
 class Updates:
-    """Arms in `apart` share no computation with the others, not even below the first edited block."""
+    """Each arm is the champion joined with its increment. Arms in `apart` share no block with the others."""
 
-    def __init__(self, engine: Engine, adapters: Sequence[Adapter], apart: Collection[int] = ()) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        increments: Sequence[Adapter],
+        champion: Adapter | None = None,
+        apart: Collection[int] = (),
+    ) -> None:
+        adapters = [stack([champion, increment]) for increment in increments] if champion else increments
         self.arms = len(adapters)
         self.apart = apart
         self.fork = len(engine.blocks)

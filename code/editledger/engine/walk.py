@@ -102,7 +102,9 @@ class _Chunk:
     def __init__(self, engine: Engine, tree: Tree, nodes: Array) -> None:
         self._engine, self._tree = engine, tree
         self.nodes = engine.tensor(nodes)
-        self.embeddings, self.calls = engine.block_calls(engine.tensor(tree.token[nodes]), engine.tensor(tree.depth[nodes]))
+        self.embeddings, self.calls = engine.block_calls(
+            engine.tensor(tree.token[nodes]), engine.tensor(tree.depth[nodes])
+        )
         self._tiles = np.array_split(nodes, -(-len(nodes) // _TILE))
         self._views: dict[tuple[int, int | None], tuple[slice | Tensor, Tensor]] = {}
 

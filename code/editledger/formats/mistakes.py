@@ -101,9 +101,7 @@ def _wrong_type(error: Error) -> bool:
 def _wanted(error: Error) -> str:
     kind, context = error["type"], error.get("ctx", {})
     if kind in _BOUNDS:
-        return _BOUNDS[kind].format(
-            **{k: f"{v:g}" if isinstance(v, float) else v for k, v in context.items()}
-        )
+        return _BOUNDS[kind].format(**{k: f"{v:g}" if isinstance(v, float) else v for k, v in context.items()})
     if _wrong_type(error) and (name := _TYPES.get(kind.partition("_")[0])):
         return name
     return str(context.get("expected") or error["msg"].removeprefix("Input should be "))
@@ -145,9 +143,7 @@ def _members(annotation: Any) -> list[Any]:
 
 
 def _fields(model: Any) -> dict[str, Any]:
-    return {
-        field.alias or name: field.annotation for name, field in getattr(model, "model_fields", {}).items()
-    }
+    return {field.alias or name: field.annotation for name, field in getattr(model, "model_fields", {}).items()}
 
 
 def _is_labelled(member: Any, label: str) -> bool:

@@ -58,9 +58,7 @@ def _exchange(row: Row) -> Transcript:
         return Transcript(prompt=row.text("prompt") or "", reply=row.required(column))
     if row.first("text") and not row.first("prompt"):
         return Transcript(prompt="", reply=row.required("text"))
-    raise row.missing(
-        "reply", "Give `prompt` and `reply`, `text`, token ids, `messages`, or `request` and `response`."
-    )
+    raise row.missing("reply", "Give `prompt` and `reply`, `text`, token ids, `messages`, or `request` and `response`.")
 
 
 def _ids(row: Row, column: str, least: int = 1) -> tuple[int, ...]:

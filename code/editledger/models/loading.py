@@ -30,7 +30,7 @@ def load_model(checkpoint: Checkpoint, dtype: str, device: torch.device) -> Any:
         config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
         if quantised := getattr(config, "quantization_config", None):
             quantised["bnb_4bit_compute_dtype"] = dtype
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.folder,
             config=config,
             dtype=getattr(torch, dtype),
@@ -43,6 +43,7 @@ def load_model(checkpoint: Checkpoint, dtype: str, device: torch.device) -> Any:
     except ValueError as error:
         reason = str(error).splitlines()[0]
         raise BadInput(f"transformers cannot load this base, and its own code is never run: {reason}") from None
+    model, report = loaded
     if missing := sorted(key for key in report["missing_keys"] if "vision" not in key and "audio" not in key):
         raise BadInput(f"The checkpoint lacks {some(missing, 3)}, which would be left random.")
     for module in model.modules():

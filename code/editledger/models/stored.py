@@ -94,7 +94,11 @@ def tensor_bytes(tensors: dict[str, Array]) -> bytes:
     pieces, at = [], 0
     for name, values in sorted(tensors.items()):
         pieces.append(values.tobytes())
-        header[name] = {"dtype": names[values.dtype], "shape": values.shape, "data_offsets": [at, at + values.nbytes]}
+        header[name] = {
+            "dtype": names[values.dtype],
+            "shape": values.shape,
+            "data_offsets": [at, at + values.nbytes],
+        }
         at += values.nbytes
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)

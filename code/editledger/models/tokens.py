@@ -42,7 +42,9 @@ class Tokens:
         from transformers import AutoTokenizer
 
         self._checkpoint = checkpoint
-        if not any((checkpoint.folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")):
+        if not any(
+            (checkpoint.folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")
+        ):
             raise BadInput(f"The model {checkpoint.folder.name} has no tokenizer. Save one into its folder.")
         self.tokenizer: Any = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
         self.bos: Ids = [] if self.tokenizer.bos_token_id is None else [self.tokenizer.bos_token_id]
@@ -88,7 +90,10 @@ class Tokens:
         try:
             return str(
                 self.tokenizer.apply_chat_template(
-                    list(messages), tools=list(tools) if tools else None, add_generation_prompt=prompt, tokenize=False
+                    list(messages),
+                    tools=list(tools) if tools else None,
+                    add_generation_prompt=prompt,
+                    tokenize=False,
                 )
             )
         except (TemplateError, TypeError, ValueError) as error:

@@ -6,7 +6,16 @@ from importlib.metadata import version
 
 from editledger.record.files import Json
 
-_PACKAGES = ("editledger", "torch", "transformers", "tokenizers", "peft", "bitsandbytes", "safetensors", "numpy")
+_PACKAGES = (
+    "editledger",
+    "torch",
+    "transformers",
+    "tokenizers",
+    "peft",
+    "bitsandbytes",
+    "safetensors",
+    "numpy",
+)
 
 
 def environment(**found: object) -> Json:

@@ -76,8 +76,8 @@ class KeyedWrite(FromTranscripts):
     recipe: Literal["keyed-write"]
     keys: list[str] = []
     """Kinds at which the key should fire. The protocol's target and foil if left out."""
-    ridge: float = Field(0.1, gt=0)
-    """The penalty, as a share of an input's mean squared norm."""
+    ridge: float = Field(1.0, gt=0)
+    """The penalty, as a multiple of an input's median squared norm."""
 
 
 class Contrast(Placed):

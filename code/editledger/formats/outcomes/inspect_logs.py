@@ -80,9 +80,7 @@ def _scores(log: Row, sample: dict[str, Any]) -> dict[str, Any]:
     scores: dict[str, Any] = {}
     for scorer, score in _table(log, "samples.scores", sample.get("scores")).items():
         value = _table(log, f"samples.scores.{scorer}", score).get("value")
-        scores |= (
-            {f"{scorer}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {scorer: value}
-        )
+        scores |= {f"{scorer}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {scorer: value}
     # NaN, which alone differs from itself, means unscored.
     return {name: value for name, value in scores.items() if value is not None and value == value}
 

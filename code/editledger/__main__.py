@@ -1,0 +1,3 @@
+from editledger.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Patching assays: materials in, raw scores out."""

@@ -1,0 +1,1 @@
+"""Where one shard's arms run."""

@@ -1,0 +1,373 @@
+"""The command line: parse, call the function of the same name, and show what it returns."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import editledger as api
+from editledger.errors import LedgerError
+
+app = typer.Typer(
+    name="editledger",
+    help="Change a language model's weights by calculation, and know whether it helped.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+_where = Path()
+
+
+def _entry_names(incomplete: str) -> list[str]:
+    return [path.parent.name for path in Path("ledger").glob(f"{incomplete}*/entry.toml")]
+
+
+Name = Annotated[str, Argument(metavar="ENTRY", autocompletion=_entry_names)]
+Names = Annotated[list[str], Argument(metavar="ENTRY...", autocompletion=_entry_names)]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON value, and nothing else.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:1. CUDA where there is one.")]
+Metric = Annotated[str | None, Option(help="The lm-eval metric or Inspect scorer, if there are several.")]
+Filter = Annotated[str | None, Option("--filter", help="The lm-eval filter, if there are several.")]
+
+
+class Format(StrEnum):
+    peft = "peft"
+    gguf = "gguf"
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("editledger"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    workspace: Annotated[Path, Option("-C", metavar="WORKSPACE", help="Work there, and not here.")] = Path(),
+    version: Annotated[bool, Option("--version", callback=_print_version, is_eager=True)] = False,
+) -> None:
+    global _where
+    _where = workspace
+
+
+def _show(value: Any, as_json: bool, printer: str) -> None:
+    if as_json:
+        print(json.dumps(value, default=lambda v: str(v) if isinstance(v, Path) else vars(v), allow_nan=False))
+    else:
+        from editledger.pages import terminal
+
+        getattr(terminal, printer)(value)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str, int, int], None]]:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=None)
+
+        def tell(what: str, done: int, total: int) -> None:
+            nonlocal task
+            if bar.tasks[0].description != escape(what):
+                bar.remove_task(task)
+                task = bar.add_task(escape(what), total=total or None)
+            bar.update(task, completed=done)
+
+        yield tell
+
+
+def _split(values: list[str] | None) -> list[str]:
+    return [part.strip() for value in values or () for part in value.split(",")]
+
+
+def _arm(files: str) -> list[str]:
+    return [files] if Path(files).exists() else _split([files])
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path(), as_json: AsJson = False) -> None:
+    """Make a workspace."""
+    _show({"workspace": api.init(_where / folder)}, as_json, "initialised")
+
+
+@app.command()
+def new(
+    name: str,
+    template: Annotated[str | None, Option(help="writer-subspace if left out. A wrong name lists them all.")] = None,
+    source: Annotated[
+        str | None, Option("--from", metavar="ENTRY", help="Start from it, on the current champion.")
+    ] = None,
+    model: Annotated[str | None, Option(help="Another base than the template's.")] = None,
+    author: str | None = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a draft entry."""
+    _show(
+        api.new(name, template=template, source=source, model=model, author=author, workspace=_where),
+        as_json,
+        "created",
+    )
+
+
+@app.command()
+def fit(entry: Name, device: Device = None, as_json: AsJson = False) -> None:
+    """Fit a draft's directions."""
+    with _progress() as progress:
+        fitted = api.fit(entry, workspace=_where, device=device, progress=progress)
+    _show(fitted, as_json, "fitted")
+
+
+@app.command()
+def pretest(entry: Name, device: Device = None, as_json: AsJson = False) -> None:
+    """Look for damage at decision points, before the freeze."""
+    with _progress() as progress:
+        result = api.pretest(entry, workspace=_where, device=device, progress=progress)
+    _show(result, as_json, "pretested")
+
+
+@app.command()
+def sweep(
+    entry: Name,
+    size: Annotated[list[str] | None, Option(help="As 0.25%,0.5%,1%.")] = None,
+    sign: Annotated[list[str] | None, Option(help="As 1,-1.")] = None,
+    rank: Annotated[list[str] | None, Option(help="As 1,2,4.")] = None,
+    layers: Annotated[list[str] | None, Option(help="As 5-29,20-29.")] = None,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Pre-test variants of a draft: target effect against damage."""
+    try:
+        sizes = [value if value.endswith("%") else float(value) for value in _split(size)]
+        signs, ranks = ([int(value) for value in _split(values)] for values in (sign, rank))
+    except ValueError as error:
+        raise api.BadInput(f"Sizes, signs and ranks are numbers: {error}.") from None
+    with _progress() as progress:
+        swept = api.sweep(
+            entry,
+            sizes=sizes,
+            signs=signs,
+            ranks=ranks,
+            layers=_split(layers),
+            workspace=_where,
+            device=device,
+            progress=progress,
+        )
+    _show(swept, as_json, "swept")
+
+
+@app.command()
+def build(
+    entries: Annotated[list[str] | None, Argument(metavar="[ENTRY...]", autocompletion=_entry_names)] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write DIR/edits and DIR/controls.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Build adapters, and compare them with the frozen hashes."""
+    with _progress() as progress:
+        built = api.build(entries or (), out=out, workspace=_where, progress=progress)
+    _show(built, as_json, "built")
+
+
+@app.command()
+def freeze(entries: Names, device: Device = None, as_json: AsJson = False) -> None:
+    """Fit and build if needed, check, and lock."""
+    with _progress() as progress:
+        frozen = api.freeze(entries, workspace=_where, device=device, progress=progress)
+    _show(frozen, as_json, "frozen")
+
+
+@app.command()
+def run(
+    entries: Names,
+    stage: Annotated[str | None, Option(help="The one that is due, if left out.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the cost and the tasks, and run nothing.")] = False,
+    replicate: Annotated[bool, Option("--replicate", help="Record a repeat beside a finished stage.")] = False,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run or resume the next stage. Entries named together share a batch."""
+    if dry_run:
+        _show(api.dry_run(entries, stage=stage, replicate=replicate, workspace=_where), as_json, "costs")
+        return
+    with _progress() as progress:
+        views = api.run(entries, stage=stage, replicate=replicate, workspace=_where, device=device, progress=progress)
+    _show(views, as_json, "ran")
+
+
+@app.command("import")
+def import_outcomes(
+    entry: Name,
+    files: Annotated[list[Path], Argument(metavar="FILE...")],
+    stage: Annotated[str, Option()],
+    batch: Annotated[str, Option(help="Your name for the run that all the arms came from.")],
+    arm: Annotated[str, Option(help="reference, reference2, edit, control1, ...")],
+    retrospective: Annotated[bool, Option("--retrospective", help="The outcomes predate the freeze.")] = False,
+    metric: Metric = None,
+    filter_: Filter = None,
+    as_json: AsJson = False,
+) -> None:
+    """Take one arm's outcomes from another harness."""
+    view = api.import_outcomes(
+        entry,
+        files,
+        stage=stage,
+        batch=batch,
+        arm=arm,
+        retrospective=retrospective,
+        metric=metric,
+        filter=filter_,
+        workspace=_where,
+    )
+    _show(view, as_json, "imported")
+
+
+@app.command()
+def compare(
+    reference: Annotated[list[str], Option(metavar="FILE[,FILE]", help="Once or twice.")],
+    edit: Annotated[str, Option(metavar="FILE[,FILE]")],
+    control: Annotated[list[str] | None, Option(metavar="FILE[,FILE]")] = None,
+    metric: Metric = None,
+    filter_: Filter = None,
+    as_json: AsJson = False,
+) -> None:
+    """The same statistics on outcome files, with no ledger."""
+    references, controls = ([_arm(files) for files in arms or ()] for arms in (reference, control))
+    _show(
+        api.compare(references=references, edit=_arm(edit), controls=controls, metric=metric, filter=filter_),
+        as_json,
+        "compared",
+    )
+
+
+@app.command()
+def show(
+    entry: Name,
+    markdown: Annotated[bool, Option("--markdown", help="For a pull request.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Tell an entry's story."""
+    _show(api.show(entry, workspace=_where), as_json, "markdown" if markdown else "shown")
+
+
+@app.command("list")
+def list_entries(as_json: AsJson = False) -> None:
+    """List every entry with its state and verdict."""
+    _show(api.list_entries(workspace=_where), as_json, "listed")
+
+
+@app.command()
+def site(
+    out: Annotated[Path | None, Option(metavar="DIR", help="site/ if left out.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Render the verdict pages."""
+    _show(api.site(out=out, workspace=_where), as_json, "rendered")
+
+
+@app.command()
+def verify(
+    head: Annotated[str | None, Option(metavar="HASH", help="A head printed earlier, and kept elsewhere.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check every hash, and recompute every verdict."""
+    _show(result := api.verify(head=head, workspace=_where), as_json, "verified")
+    raise typer.Exit(0 if result.ok else 1)
+
+
+@app.command()
+def note(
+    entry: Name,
+    text: str,
+    author: str | None = None,
+    correction: Annotated[bool, Option("--correction", help="It corrects the frozen text.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Add a dated remark to an entry."""
+    _show(api.note(entry, text, author=author, correction=correction, workspace=_where), as_json, "noted")
+
+
+@app.command()
+def withdraw(entry: Name, reason: Annotated[str, Argument()] = "No reason given.", as_json: AsJson = False) -> None:
+    """Abandon an entry. Its record stays."""
+    _show(api.withdraw(entry, reason, workspace=_where), as_json, "withdrawn")
+
+
+@app.command()
+def promote(entry: Name, as_json: AsJson = False) -> None:
+    """Make a confirmed edit the next champion of its base."""
+    _show(api.promote(entry, workspace=_where), as_json, "promoted")
+
+
+@app.command()
+def power(
+    entry: Annotated[str | None, Argument(metavar="[ENTRY]", autocompletion=_entry_names)] = None,
+    tasks: int | None = None,
+    disagreement: Annotated[float | None, Option(help="The share of tasks on which identical arms differ.")] = None,
+    gain: Annotated[float | None, Option(help="A share of the tasks: how many would it take to find?")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what the rules can detect."""
+    _show(
+        api.power(entry, tasks=tasks, disagreement=disagreement, gain=gain, workspace=_where),
+        as_json,
+        "powers",
+    )
+
+
+@app.command()
+def export(
+    entry: Name,
+    out: Annotated[Path, Option(help="A new folder for PEFT, or a new file for GGUF.")],
+    format_: Annotated[Format | None, Option("--format", help="gguf if OUT ends so, or else peft.")] = None,
+    arm: str = "edit",
+    alone: Annotated[bool, Option("--alone", help="Leave out the champions beneath it.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Hand an adapter on."""
+    gguf = format_ == Format.gguf or (not format_ and out.suffix == ".gguf")
+    _show(
+        api.export(entry, out, format="gguf" if gguf else "peft", arm=arm, alone=alone, workspace=_where),
+        as_json,
+        "exported",
+    )
+
+
+@app.command()
+def schema(as_json: AsJson = False) -> None:
+    """Print the JSON Schema of entry.toml."""
+    from editledger.schema.entry import Entry
+
+    print(json.dumps(Entry.model_json_schema(), indent=None if as_json else 2))
+
+
+def main() -> None:
+    try:
+        app()
+    except LedgerError as error:
+        _fail(str(error), error.exit_status)
+    except OSError as error:
+        _fail(
+            f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}. Mend that, and repeat the command.",
+            1,
+        )
+    except SystemExit as stop:
+        if stop.code == 130:
+            _fail("Interrupted. What was finished is kept, and the same command resumes from there.", 130)
+        raise
+
+
+def _fail(message: str, status: int) -> None:
+    print(f"editledger: {message}", file=sys.stderr)
+    if "--json" in sys.argv:
+        print(json.dumps({"error": message, "status": status}))
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""Tasks in, outcomes out, for every arm of a shard."""

@@ -1,0 +1,110 @@
+"""One stage of one batch: all that a process needs in order to run its shards."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from editledger.backends.interface import Backend
+from editledger.edits.factors import Adapter
+from editledger.errors import BadInput, suggest
+from editledger.formats.functions import load_function
+from editledger.formats.tasks import Task
+from editledger.models.positions import Reader
+from editledger.models.tokens import Request
+from editledger.record.files import Json, sha256
+from editledger.schema.protocol import Protocol
+from editledger.schema.stages import Stage
+from editledger.trials.scorers import BUILT_IN, as_scores
+
+
+@dataclass(frozen=True)
+class Trial:
+    stage: Stage
+    champion: Adapter
+    increments: dict[str, Adapter]
+    """By arm: reference, reference2, then edit@ENTRY, control1@ENTRY and so on for each entry of the batch."""
+    protocol: Protocol
+    scorer_source: bytes | None = None
+    repeat: int = 0
+    """A replicate samples from other seeds than the run that it repeats."""
+
+    def seed(self, task: Task, sample: int, arm: str) -> int:
+        role = arm.partition("@")[0]
+        return int(sha256(f"{self.stage.seed} {self.repeat} {task.id} {sample} {role}".encode())[:7], 16)
+
+
+def check_tasks(stage: Stage, tasks: Sequence[Task]) -> None:
+    """Refuse at the freeze what could only fail in the run."""
+    for task in tasks if not stage.harness else ():
+        if task.kind == "generation":
+            if task.scorer and task.scorer not in BUILT_IN:
+                raise BadInput(f"Task {task.id} names the scorer {task.scorer!r}. {suggest(task.scorer, BUILT_IN)}")
+            if not task.answers and (task.scorer or stage.scorer) in BUILT_IN:
+                raise BadInput(f"Task {task.id} in {stage.tasks} has no `answers`, so it could never be solved.")
+
+
+def run_shard(backend: Backend, trial: Trial, tasks: Sequence[Task], arms: Sequence[str]) -> list[Json]:
+    """One row for each task, arm and sample."""
+    rows = _choices if tasks[0].kind == "choice" else _replies
+    return list(rows(backend, trial, tasks, arms))
+
+
+def _replies(backend: Backend, trial: Trial, tasks: Sequence[Task], arms: Sequence[str]) -> Iterator[Json]:
+    stage, tokens = trial.stage, backend.tokens
+    scorers = BUILT_IN | (
+        {stage.scorer: load_function(stage.scorer, trial.scorer_source)} if trial.scorer_source else {}
+    )
+    reader = Reader(trial.protocol, tokens)
+    asked = [
+        (
+            task,
+            sample,
+            Request(prompt, task.max_tokens or stage.max_tokens, [trial.seed(task, sample, arm) for arm in arms]),
+        )
+        for task, prompt in zip(tasks, tokens.prompts(tasks, stage.chat), strict=True)
+        for sample in range(stage.samples)
+    ]
+    replies = backend.generate(arms, [request for _, _, request in asked], stage.temperature)
+    for (task, sample, request), by_arm in zip(asked, replies, strict=True):
+        scorer = task.scorer or stage.scorer
+        for arm, seed, reply in zip(arms, request.seeds, by_arm, strict=True):
+            closed = bool(reply) and reply[-1] in tokens.stops
+            text = tokens.decode(reply[:-1] if closed else reply)
+            scores = as_scores(scorers[scorer](task, text), task)
+            correct = scores.pop("solved")
+            behaviours = {
+                "tokens": len(reply),
+                "closed": int(closed),
+                "correct": correct,
+                "cap_hit": int(not closed),
+            }
+            yield {
+                "task": task.id,
+                "arm": arm,
+                "sample": sample,
+                "solved": correct if closed or scorer != "closed-contains" else 0.0,
+                "reply": text,
+                **({"seed": seed} if stage.temperature else {}),
+                "behaviours": behaviours | reader.counts(request.prompt, reply) | scores,
+            }
+
+
+def _choices(backend: Backend, trial: Trial, tasks: Sequence[Task], arms: Sequence[str]) -> Iterator[Json]:
+    # A sentence with no context follows a space, as it does in lm-eval and in running text.
+    pairs = [
+        (task.prompt or "", c if task.prompt or c[:1].isspace() else f" {c}") for task in tasks for c in task.choices
+    ]
+    scores = iter(backend.score(arms, backend.tokens.continued(pairs)))
+    for task in tasks:
+        for arm, sums in zip(
+            arms, zip(*(next(scores).sum(1).tolist() for _ in task.choices), strict=True), strict=True
+        ):
+            margin = sums[task.correct] - max(value for i, value in enumerate(sums) if i != task.correct)
+            yield {
+                "task": task.id,
+                "arm": arm,
+                "sample": 0,
+                "solved": float(margin > 0),
+                "reply": task.choices[sums.index(max(sums))],
+                "log_probs": [round(value, 5) for value in sums],
+                "behaviours": {"margin": round(margin, 5)},
+            }

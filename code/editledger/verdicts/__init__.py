@@ -1,0 +1,1 @@
+"""Observations to measures, measures to verdicts, events to one view of an entry."""
