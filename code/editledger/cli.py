@@ -356,10 +356,8 @@ def main() -> None:
     except LedgerError as error:
         _fail(str(error), error.exit_status)
     except OSError as error:
-        _fail(
-            f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}. Mend that, and repeat the command.",
-            1,
-        )
+        cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror or error
+        _fail(f"{cause}. Mend that, and repeat the command.", 1)
     except SystemExit as stop:
         if stop.code == 130:
             _fail("Interrupted. What was finished is kept, and the same command resumes from there.", 130)

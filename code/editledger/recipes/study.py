@@ -44,7 +44,8 @@ def writers_of(edit: Placed, checkpoint: Checkpoint) -> list[Writer]:
     layers = sorted(set(edit.layers or range(checkpoint.layers)))
     if layers[-1] >= checkpoint.layers:
         raise BadInput(
-            f"Layer {layers[-1]} is out of range: this model has layers 0-{checkpoint.layers - 1}. Change `layers` in [edit]."
+            f"Layer {layers[-1]} is out of range: this model has layers 0-{checkpoint.layers - 1}. "
+            "Change `layers` in [edit]."
         )
     knots, shares = zip(*sorted(edit.envelope or [(0, 1.0)]), strict=True)
     writers = [

@@ -42,7 +42,8 @@ def promote(entry: str, *, workspace: Where = ".") -> Promoted:
         if measured_on != latest or reigning != frozen["champions"][-1:]:
             raise BadInput(
                 f"{name} was measured on generation {measured_on}, but the champion is now "
-                f"{some(reigning) or 'the unedited base'} (generation {latest}). Try it there: `editledger new NAME --from {name}`."
+                f"{some(reigning) or 'the unedited base'} (generation {latest}). "
+                f"Try it there: `editledger new NAME --from {name}`."
             )
         beneath = [event for parent in reigning for event in ledger[parent].all("promote")]
         record.append("promote", {"base": base, "generation": latest + 1}, depends=beneath)

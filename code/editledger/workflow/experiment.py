@@ -91,7 +91,7 @@ class Experiment:
 
     @cached_property
     def base(self) -> Base:
-        """The base as this machine finds it. Only entry.toml may hold an absolute path; the record has its last part."""
+        """As this machine finds it. Only entry.toml may hold an absolute path; the record has its last part."""
         if not (self.freeze and self.freeze.data["base"]["absolute"]):
             return self.entry.base
         path = f"{self.record.folder}/entry.toml"

@@ -128,8 +128,8 @@ def stage_due(experiment: Experiment, wanted: str | None, replicate: bool = Fals
         return wanted or finished[-1]
     if wanted in finished or (not wanted and not due):
         raise BadInput(
-            f"The {wanted or finished[-1]} of {experiment.name} is finished, and cannot be run again for a better draw. "
-            "`run --replicate` records a repeat beside it."
+            f"The {wanted or finished[-1]} of {experiment.name} is finished, and cannot be run again "
+            "for a better draw. `run --replicate` records a repeat beside it."
         )
     if wanted and wanted != due:
         raise BadInput(f"{experiment.name} has not advanced from its screen, so its {wanted} is not due.")
@@ -184,7 +184,8 @@ def _require_alike(first: Experiment, name: str, other: Experiment, other_name: 
     ours, theirs = conditions(first, name), conditions(other, other_name)
     if differing := [key for key in ours if ours[key] != theirs[key]]:
         raise BadInput(
-            f"{first.name} and {other.name} differ in their {differing[0]}, so they cannot share a batch. Run them apart."
+            f"{first.name} and {other.name} differ in their {differing[0]}, so they cannot share a batch. "
+            "Run them apart."
         )
 
 
