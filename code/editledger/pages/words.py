@@ -1,0 +1,87 @@
+"""How numbers, times, verdicts and labels are written, wherever they appear."""
+
+from collections.abc import Iterable
+
+from editledger.pages.blocks import Block, Line, Span, Style, Text
+from editledger.schema.measures import Measure
+
+NONE = "–"  # noqa: RUF001
+
+_TONES: dict[Style, tuple[str, ...]] = {
+    "good": ("advances", "confirmed", "worth-following", "held", "champion"),
+    "bad": ("harmful", "damaging", "missed", "fails verification"),
+    "warn": ("invalid", "not-specific", "unreadable"),
+}
+LABELS = {
+    "imported": "The outcomes came from another harness, so the base was not verified and the edit was not proven live.",
+    "retrospective": "The outcomes are older than the freeze. They test no prediction and can promote nothing.",
+    "reused": "Some of the held-out material had been seen or tuned on before, so this is not fresh evidence.",
+    "fewer tasks than planned": "The pool ran short of fresh tasks, so the test had less power than was planned.",
+    "pool grown since the freeze": "Tasks were added to the pool after the freeze, and could be drawn.",
+}
+
+
+def mark(word: str | None) -> Span:
+    """A verdict, state or outcome, with its tone."""
+    if not word:
+        return Span(NONE, "quiet")
+    return Span(word, next((tone for tone, words in _TONES.items() if word in words), "even"))
+
+
+def code(text: object) -> Span:
+    return Span(str(text), "code")
+
+
+def number(value: float | None, sign: str = "") -> str:
+    """About three digits, with whole numbers whole."""
+    if value is None:
+        return NONE
+    if value == 0:
+        return "0"
+    if abs(value) < 1e-4:
+        return f"{value:{sign}.1e}"
+    if abs(value) >= 100:
+        return f"{value:{sign},.1f}".removesuffix(".0")
+    return f"{value:{sign}.3g}"
+
+
+def signed(value: float | None) -> str:
+    return number(value, "+")
+
+
+def fixed(value: float | None, sign: str = "", places: int = 4) -> str:
+    """For a column, whose points should line up."""
+    return NONE if value is None else f"{value:{sign}z.{places}f}"
+
+
+def percent(value: float | None, sign: str = "") -> str:
+    return NONE if value is None else f"{number(100 * value, sign)}%"
+
+
+def interval(measure: Measure, places: int = 1) -> str:
+    return "" if measure.low is None else f"{fixed(measure.low, '+', places)} to {fixed(measure.high, '+', places)}"
+
+
+def count(amount: float, noun: str, plural: str = "") -> str:
+    return f"{number(amount)} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def when(time: str | None) -> str:
+    return f"{time[:10]} {time[11:19]} UTC" if time else NONE
+
+
+def joined(parts: Iterable[str | Span], between: str = ", ") -> list[str | Span]:
+    return [each for part in parts for each in (between, part)][1:]
+
+
+def entry_link(name: str, root: str = "../") -> Span:
+    return Span(name, link=f"{root}{name}/index.html")
+
+
+def labelled(verdict: str | None, labels: Iterable[str]) -> Line:
+    listed = ", ".join(labels)
+    return [mark(verdict), *([Span(f" ({listed})", "quiet")] if listed else [])]
+
+
+def next_step(command: str | None) -> list[Block]:
+    return [Text(["Next: ", code(command)])] if command else []
