@@ -1,0 +1,1 @@
+"""Time editledger beside the tools that people use now, and check that the results agree."""

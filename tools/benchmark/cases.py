@@ -1,0 +1,74 @@
+"""The words that the command, the rows and the report share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchmark.child import Json
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `--help`."""
+
+    model: str | None
+    dtype: str
+    nf4: bool
+    scale: float
+    long: bool
+    blimp: Path | None
+    layers: int | None
+    tiny: bool
+    batch: list[int] | None
+    repeats: int
+    only: str | None
+    peers: Path | None
+    cache: Path
+
+    def scaled(self, count: int, least: int = 1) -> int:
+        return max(least, round(count * self.scale))
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    target: str
+    """MODULE:FUNCTION in this package."""
+    settings: Json = field(default_factory=dict)
+    """Added to the case's job."""
+    own_environment: bool = False
+
+
+@dataclass(frozen=True)
+class Check:
+    what: str
+    value: float
+    limit: float
+
+    @property
+    def passed(self) -> bool:
+        return self.value <= self.limit  # false for NaN
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    target: float
+    """How many times as fast as the fastest peer."""
+    job: Json
+    ours: Side
+    peers: list[Side]
+    compare: Callable[[Any, Any], list[Check]]
+    """From our result and a peer's."""
+    beside: list[Side] = field(default_factory=list)
+    """Timed for scale, and no peer."""
+    memory_target: int | None = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    load_seconds: float | None
+    peak_bytes: int
+    gpu_peak_bytes: int | None

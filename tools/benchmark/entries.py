@@ -1,0 +1,79 @@
+"""A throwaway workspace with one frozen edit, whose adapters both sides use."""
+
+from pathlib import Path
+
+import numpy as np
+import tomlkit
+
+import editledger
+from benchmark.child import Json
+from editledger.edits.directions import Direction, Directions, directions_bytes
+from editledger.models.checkpoint import Checkpoint
+from editledger.record.files import json_lines, sha256
+from editledger.record.workspace import Workspace
+from editledger.schema.recipes import WRITERS
+from editledger.schema.stages import arm_names
+from editledger.workflow.adapters import arm_folder, directions_path, fit_inputs
+from editledger.workflow.bench import Bench
+from editledger.workflow.experiment import Experiment
+
+NAME = "timed"
+RANK = 4
+GUARD = 12
+TOKENS = 40
+_UNUSED_TASKS = [{"prompt": "What is two plus two?", "answers": ["four"]}]
+
+
+def edited_layers(checkpoint: Checkpoint) -> list[int]:
+    return list(range(checkpoint.layers // 6, checkpoint.layers))
+
+
+def writers(checkpoint: Checkpoint) -> list[str]:
+    return [checkpoint.architecture.writer(layer, kind) for layer in edited_layers(checkpoint) for kind in WRITERS]
+
+
+def _directions(checkpoint: Checkpoint) -> Directions:
+    """Random, since no timing depends on where an edit points."""
+    chance, directions = np.random.default_rng(0), Directions()
+    for path in writers(checkpoint):
+        drawn = chance.standard_normal((checkpoint.matrix(path).shape[0], RANK + GUARD))
+        rows = np.linalg.qr(drawn).Q.T.astype(np.float32)
+        directions[path] = Direction(rows[:RANK], np.geomspace(1, 0.1, RANK), guard=rows[RANK:], share=1.0)
+    return directions
+
+
+def frozen_edit(
+    root: Path,
+    checkpoint: Checkpoint,
+    dtype: str,
+    *,
+    tasks: list[Json] = _UNUSED_TASKS,
+    references: int = 2,
+    controls: int = 3,
+    size: float = 0.0048,
+) -> Json:
+    """What a job needs to know of it. A reference has no adapter folder: a peer runs the bare base, which is faster."""
+    workspace = Workspace.create(root)
+    entry = {
+        **dict.fromkeys(("title", "author", "hypothesis"), "Benchmark"),
+        "base": {"model": str(checkpoint.folder), "dtype": dtype},
+        "edit": {"recipe": "custom", "size": size, "controls": controls},
+        "stage": [{"name": "screen", "tasks": "materials/tasks.jsonl", "references": references, "max_tokens": TOKENS}],
+    }
+    workspace.path("materials/tasks.jsonl").write_bytes(json_lines(tasks))
+    (folder := workspace.path(f"ledger/{NAME}")).mkdir()
+    (folder / "entry.toml").write_text(tomlkit.dumps(entry), "utf-8")
+    (folder / "recipe.py").touch()
+
+    # The fit is recorded and not run: it would load the base, which at 31B's shape needs a large machine.
+    experiment, directions = Experiment(Bench(root), NAME), _directions(checkpoint)
+    (file := workspace.path(directions_path(experiment))).write_bytes(stored := directions_bytes(directions))
+    fit = {"inputs": fit_inputs(experiment), "directions": sha256(stored), "matrices": len(directions)}
+    experiment.record.append("fit", fit | {"diagnostics": {}, "transcripts": None, "tasks": []})
+    editledger.freeze(NAME, workspace=root)
+
+    arms = {
+        arm: None if arm.startswith("reference") else str(root / arm_folder(NAME, arm))
+        for arm in arm_names(references, controls)
+    }
+    return {"workspace": str(root), "entry": NAME, "arms": arms, "directions": str(file), "size": size}

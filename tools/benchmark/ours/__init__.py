@@ -1,0 +1,1 @@
+"""editledger's side of each row. Each function runs in a process of its own."""

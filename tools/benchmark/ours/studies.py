@@ -1,0 +1,80 @@
+"""The assay, the pre-test and the fit, from loaded inputs to results in memory."""
+
+from dataclasses import astuple
+from pathlib import Path
+
+import numpy as np
+
+from benchmark.child import Clock, Json
+from editledger.assays import npz
+from editledger.edits.factors import zeros_like
+from editledger.edits.lora import read_lora
+from editledger.engine.core import Engine
+from editledger.engine.score import log_probs
+from editledger.engine.start import start_engine
+from editledger.engine.updates import Updates
+from editledger.formats.families import Family
+from editledger.models.checkpoint import Checkpoint
+from editledger.models.tokens import Call
+from editledger.pretests.observe import observe
+from editledger.recipes import writer_subspace
+from editledger.recipes.study import Study
+from editledger.schema.entry import Assay
+from editledger.schema.measures import ASSAY, SPLITS
+from editledger.schema.protocol import Protocol
+from editledger.schema.recipes import WriterSubspace
+from editledger.verdicts.assay import curve, judge_assay, select
+
+
+def _load(job: Json) -> tuple[Checkpoint, Engine]:
+    checkpoint = Checkpoint(Path(job["model"]))
+    return checkpoint, start_engine(checkpoint, job["dtype"], job["device"])
+
+
+def _transcripts(job: Json) -> tuple[Protocol, list[Call]]:
+    return Protocol.model_validate(job["protocol"]), [Call(**call) for call in job["calls"]]
+
+
+def assay(job: Json, clock: Clock) -> Json:
+    _, engine = _load(job)
+    clock.loaded()
+    settings = Assay(kind="npz", materials="-", seed=job["seed"])
+    dev, test = ([Family(**family) for family in job["families"] if family["split"] == split] for split in SPLITS)
+    npz.evaluate(engine, settings, dev[:1], len(engine.blocks) - 2)
+    with clock.timing():
+        sweep = npz.sweep(engine, settings, dev)
+        block = select(effects := curve(sweep))
+        rows = [row for split in (dev, test) for row in npz.evaluate(engine, settings, split, block)]
+        measures = judge_assay(sweep, rows).measures
+    names = [f"{split}.{name}" for split in SPLITS for name in ASSAY]
+    return {"block": block, "curve": list(map(astuple, effects)), "measures": {n: astuple(measures[n]) for n in names}}
+
+
+def pretest(job: Json, clock: Clock) -> Json:
+    checkpoint, engine = _load(job)
+    built = {arm: read_lora(Path(folder), checkpoint) for arm, folder in job["arms"].items() if folder}
+    arms = {"reference": zeros_like(built["edit"]), **built}
+    clock.loaded()
+    protocol, calls = _transcripts(job)
+    observe(engine, arms, protocol, calls[:1])
+    with clock.timing():
+        observed: Json = observe(engine, arms, protocol, calls)["arms"]
+    return observed
+
+
+def fit(job: Json, clock: Clock) -> Json:
+    checkpoint, engine = _load(job)
+    clock.loaded()
+    (protocol, calls), base = _transcripts(job), Updates(engine, [{}])
+    edit = WriterSubspace(recipe="writer-subspace", transcripts="-", protocol="-", **job["recipe"])
+    engine.within_memory(lambda: log_probs(engine, base, [(calls[0].tokens, calls[0].start)]))
+    with clock.timing():
+        fitted = writer_subspace.fit(Study(edit, checkpoint, engine, base, protocol, calls, {}, Path), edit)
+    return {
+        "subspaces": {path: np.sqrt(d.weights)[:, None] * d.basis for path, d in fitted.directions.items()},
+        "guards": {path: d.guard for path, d in fitted.directions.items()},
+        "diagnostics": [
+            (fitted.diagnostics[f"attn.{name}"] + fitted.diagnostics[f"mlp.{name}"]) / 2
+            for name in ("sign_auc", "leak", "leak_unguarded")
+        ],
+    }

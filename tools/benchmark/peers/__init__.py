@@ -1,0 +1,1 @@
+"""The other side of each row. Nothing here imports editledger: inputs arrive as files."""
