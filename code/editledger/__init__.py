@@ -21,11 +21,12 @@ if TYPE_CHECKING:
     from editledger.workflow.pretesting import pretest, sweep
     from editledger.workflow.reading import list_entries, show, verify
     from editledger.workflow.running import dry_run, run
+    from editledger.workflow.serving import server_command
 
 __all__ = [
     "BadInput", "CheckFailed", "InvalidRun", "LedgerError", "Unfinished",
     "build", "compare", "dry_run", "export", "fit", "freeze", "import_outcomes", "init", "list_entries", "new",
-    "note", "power", "pretest", "promote", "run", "show", "site", "sweep", "verify", "withdraw",
+    "note", "power", "pretest", "promote", "run", "server_command", "show", "site", "sweep", "verify", "withdraw",
 ]  # fmt: skip
 
 _HOMES = {
@@ -41,6 +42,7 @@ _HOMES = {
     "workflow.pretesting": ["pretest", "sweep"],
     "workflow.reading": ["list_entries", "show", "verify"],
     "workflow.running": ["dry_run", "run"],
+    "workflow.serving": ["server_command"],
 }
 
 if not TYPE_CHECKING:

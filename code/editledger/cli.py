@@ -1,6 +1,7 @@
 """The command line: parse, call the function of the same name, and show what it returns."""
 
 import json
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -192,6 +193,8 @@ def run(
     stage: Annotated[str | None, Option(help="The one that is due, if left out.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the cost and the tasks, and run nothing.")] = False,
     replicate: Annotated[bool, Option("--replicate", help="Record a repeat beside a finished stage.")] = False,
+    server: Annotated[str | None, Option(metavar="URL", help="For a stage with [stage.server].")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the shards on this Dask cluster.")] = None,
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
@@ -200,8 +203,31 @@ def run(
         _show(api.dry_run(entries, stage=stage, replicate=replicate, workspace=_where), as_json, "costs")
         return
     with _progress() as progress:
-        views = api.run(entries, stage=stage, replicate=replicate, workspace=_where, device=device, progress=progress)
+        views = api.run(
+            entries,
+            stage=stage,
+            replicate=replicate,
+            workspace=_where,
+            device=device,
+            server=server,
+            scheduler=scheduler,
+            progress=progress,
+        )
     _show(views, as_json, "ran")
+
+
+@app.command("server")
+def server_command(
+    entries: Names,
+    stage: Annotated[str | None, Option(help="The one that is due, if left out.")] = None,
+    gguf: Annotated[Path | None, Option(metavar="FILE", help="The base, for llama.cpp.")] = None,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    as_json: AsJson = False,
+) -> None:
+    """Print the command that starts a server for the entries' arms."""
+    command = api.server_command(entries, stage=stage, gguf=gguf, host=host, port=port, workspace=_where)
+    print(json.dumps(command) if as_json else shlex.join(command))
 
 
 @app.command("import")

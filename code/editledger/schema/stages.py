@@ -1,8 +1,9 @@
 """The [[stage]] table: tasks, arms, rule, and where the arms run."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
 from editledger.schema.fields import Function, Material, Table, Word
 
@@ -28,6 +29,7 @@ class Server(Table):
     concurrency: int = Field(4, ge=1, le=256)
     """Requests in flight for each arm."""
     timeout: float = Field(600, gt=0)
+    """Seconds for one request."""
     retries: int = Field(5, ge=0, le=20)
 
 
@@ -35,9 +37,21 @@ class Harness(Table):
     """The user's own command, run once for each arm and shard."""
 
     command: list[str] = Field(min_length=1)
+    """May hold {ids}, {tasks}, {out}, {arm}, {adapter}, {base}, {server}, {model}, {extra_body}, {seed} and {run}."""
+    files: list[Material] = []
+    """Files that it reads, beside those that the command names. They are hashed, and sent to workers."""
+    outcomes: Material = "**/*"
+    """Which of the files that it leaves in {out} hold the outcomes."""
     timeout: float = Field(3600, gt=0)
+    """Seconds for one shard."""
     metric: str | None = None
     filter: str | None = None
+
+    @field_serializer("command", when_used="json")
+    def _shareable(self, command: list[str]) -> list[str]:
+        """Only entry.toml may hold an address or an absolute path. The record has a path's last part."""
+        words = [re.sub(r"\w+://[^\s,'\"]+", "<address>", word) for word in command]
+        return [re.sub(r"^(\w:|~)?[/\\].*[/\\]|(?<=[\s=,'\"])(\w:|~)?[/\\][^=,'\"{>|;&]*[/\\]", "", word) for word in words]
 
 
 class Stage(Table):

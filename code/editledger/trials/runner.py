@@ -1,7 +1,7 @@
 """How the workflow sees any way of running shards."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from editledger.backends.interface import Backend
@@ -23,6 +23,10 @@ class Finished:
     rows: list[Json]
     where: Json
     """The device or server that ran it."""
+    logs: dict[str, str] = field(default_factory=dict)
+    """A harness's output, by arm."""
+    proof: Json | None = None
+    """Of liveness, taken where it ran and as soon as it ended."""
 
 
 class Runner(Protocol):
@@ -44,3 +48,22 @@ class InProcess:
     def run(self, shards: Sequence[Shard]) -> Iterator[Finished]:
         for shard in shards:
             yield Finished(shard, run_shard(self.backend, self.trial, shard.tasks, shard.arms), self.backend.describe())
+
+
+@dataclass
+class Proven:
+    """A server may restart and a worker may vanish, so there each shard lies between two proofs of liveness."""
+
+    runner: Runner
+    _begun: bool = False
+
+    def prove_live(self) -> Json | None:
+        proof = self.runner.prove_live()
+        self._begun = True
+        return proof
+
+    def run(self, shards: Sequence[Shard]) -> Iterator[Finished]:
+        if not self._begun:
+            self.prove_live()
+        for done in self.runner.run(shards):
+            yield replace(done, proof=self.prove_live())

@@ -34,6 +34,17 @@ class Trial:
 
 def check_tasks(stage: Stage, tasks: Sequence[Task]) -> None:
     """Refuse at the freeze what could only fail in the run."""
+    if stage.server and stage.server.kind == "llama.cpp":
+        if stage.harness and "{extra_body}" not in " ".join(stage.harness.command):
+            raise BadInput(
+                "llama.cpp chooses no adapter by a model's name. "
+                "Put {extra_body} in the harness's command, and have it add those fields to every request."
+            )
+        if not stage.harness and tasks[0].kind == "choice":
+            raise BadInput(
+                f"llama.cpp's server cannot score given text, so it cannot run the choice tasks in {stage.tasks}. "
+                "Run them locally or on vLLM."
+            )
     for task in tasks if not stage.harness else ():
         if task.kind == "generation":
             if task.scorer and task.scorer not in BUILT_IN:

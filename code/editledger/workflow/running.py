@@ -69,10 +69,12 @@ def run(
     replicate: bool = False,
     workspace: Where = ".",
     device: str | None = None,
+    server: str | None = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> list[View]:
     """Run or resume each entry's next stage. Edits named together share one batch, and so their references."""
-    venue = Venue()
+    venue = Venue(server, scheduler)
     with working_on(Bench(workspace, device, progress), entries) as experiments:
         for batch, name in _batches(experiments, stage, replicate):
             running = _resume_or_begin(batch, name, replicate, venue)
@@ -270,12 +272,13 @@ def _run_stage(running: list[Running], venue: Venue) -> None:
             if f"edit@{each.experiment.name}" in done.shard.arms:
                 names = arms_of(each)
                 rows = [row | {"arm": names[row["arm"]]} for row in done.rows if row["arm"] in names]
-                each.store(
-                    "shard",
-                    f"{done.shard.number:03d}",
-                    {"shard": done.shard.number, "environment": environment(**done.where)},
-                    rows,
-                )
+                record, stem = each.experiment.record, f"{stage.name}-{done.shard.number:03d}"
+                files = record.store(stem, ".jsonl", json_lines(rows))
+                for arm in filter(done.logs.get, names):
+                    files |= record.store(f"{stem}-{names[arm]}", ".log", done.logs[arm].encode())
+                data = {"shard": done.shard.number, "environment": environment(**done.where)}
+                proof = {"probe": {own: done.proof[arm] for arm, own in names.items()}} if done.proof else {}
+                each.append("shard", data | proof, files)
 
     with runner_for([each.experiment for each in running], stage, repeat, venue) as runner:
         prove_live(running, "before")

@@ -1,34 +1,63 @@
 """Where a stage's shards run."""
 
+import os
+import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 
+from editledger.backends.wire import checked_address
 from editledger.edits.factors import Adapter, zeros_like
 from editledger.errors import BadInput
 from editledger.formats.tasks import read_tasks
+from editledger.formats.toml import read_toml
+from editledger.schema.entry import Entry
 from editledger.schema.stages import SCORERS, Stage, arm_names
-from editledger.trials.runner import InProcess, Runner
+from editledger.trials.runner import Runner
 from editledger.trials.trial import Trial
 from editledger.workflow.adapters import adapters, champion
+from editledger.workflow.cluster import connected, require_dask
 from editledger.workflow.experiment import Experiment
+from editledger.workflow.harness import HarnessFailed
+from editledger.workflow.jobs import SERVER, Job, require_address, runner_here
+from editledger.workflow.worker import Parcel
+
+_SCRIPT_BYTES = 1 << 24
+"""A larger file that a harness's command names is no script, and is neither hashed nor sent."""
 
 
 @dataclass(frozen=True)
 class Venue:
     """What `run` was told about machines. None of it reaches the record."""
 
+    server: str | None = None
+    scheduler: str | None = None
+
+    @property
+    def address(self) -> str | None:
+        return self.server or os.environ.get(SERVER)
+
 
 def source_of(experiment: Experiment, name: str, venue: Venue) -> str:
     """How the record names the way in which a stage runs. Refuses one that cannot run."""
-    if name != "assay":
-        stage = experiment.entry.stage_named(name)
-        if read_tasks(experiment.material(stage.tasks))[0].kind == "outside":
-            raise BadInput(
-                f"The tasks in {stage.tasks} have no `prompt`, `messages` or `choices`, so they cannot run here. "
-                "Run them in your own harness and use `editledger import`."
-            )
-    return "local"
+    if name == "assay":
+        if venue.server or venue.scheduler:
+            raise BadInput(f"{experiment.name} is an assay, which runs in this process. Drop --server and --scheduler.")
+        return "local"
+    stage = experiment.entry.stage_named(name)
+    if not stage.harness and read_tasks(experiment.material(stage.tasks))[0].kind == "outside":
+        raise BadInput(
+            f"The tasks in {stage.tasks} have no `prompt`, `messages` or `choices`, so they cannot run here. "
+            "Run them in your own harness and use `editledger import`."
+        )
+    if venue.server and not stage.server:
+        raise BadInput(f"The {name} of {experiment.name} was frozen with no [stage.server]. Drop --server.")
+    if venue.scheduler:
+        require_dask()
+    if stage.server and (venue.address or not venue.scheduler):  # a worker may know its own
+        checked_address(require_address(venue.address))
+    return "harness" if stage.harness else stage.server.kind if stage.server else "local"
 
 
 def trial_of(batch: Sequence[Experiment], stage: Stage, repeat: int) -> Trial:
@@ -45,7 +74,45 @@ def trial_of(batch: Sequence[Experiment], stage: Stage, repeat: int) -> Trial:
 
 @contextmanager
 def runner_for(batch: Sequence[Experiment], stage: Stage, repeat: int, venue: Venue) -> Iterator[Runner]:
-    from editledger.backends.local import Local
+    first = batch[0]
+    try:
+        with _opened(first, _job(first, trial_of(batch, stage, repeat)), venue) as runner:
+            yield runner
+    except HarnessFailed as failure:
+        if not failure.logs:
+            raise failure.error from None
+        logs = "".join(f"==> {arm} <==\n{log}\n" for arm, log in failure.logs.items())
+        [path] = first.record.store(f"{stage.name}-failed", ".log", logs.encode())
+        raise type(failure.error)(f"{failure.error} The harness's output is in {path}.") from None
 
-    trial = trial_of(batch, stage, repeat)
-    yield InProcess(Local(batch[0].engine, trial.champion, trial.increments), trial)
+
+def _opened(first: Experiment, job: Job, venue: Venue) -> AbstractContextManager[Runner]:
+    checkpoint, root = first.checkpoint, first.workspace.root
+    if not venue.scheduler:
+        return runner_here(job, checkpoint, lambda: first.engine, root, venue.address)
+    first.bench.tell("Waiting for the workers")
+    parcel = Parcel(
+        job=job,
+        base=first.base,
+        hashes=checkpoint.hashes,
+        root=root,
+        server=venue.address,
+        device=first.bench.device,
+        version=version("editledger"),
+        nonce=secrets.token_hex(8),
+    )
+    return connected(venue.scheduler, parcel)
+
+
+def _job(experiment: Experiment, trial: Trial) -> Job:
+    if not trial.stage.harness:
+        return Job(trial, experiment.model_name, None, {})
+    workspace, path = experiment.workspace, f"{experiment.record.folder}/entry.toml"
+    written = read_toml(workspace.checked(path, experiment.require_frozen().files[path]), Entry)
+    harness = written.stage_named(trial.stage.name).harness or trial.stage.harness
+    files = {name: workspace.material(name).read_bytes() for name in harness.files}
+    for word in harness.command:
+        with suppress(BadInput, OSError):  # most words are not files of the workspace
+            if (file := workspace.path(word)).is_file() and file.stat().st_size < _SCRIPT_BYTES:
+                files[file.resolve().relative_to(workspace.root).as_posix()] = file.read_bytes()
+    return Job(trial, experiment.model_name, harness, files)
