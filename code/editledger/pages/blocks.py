@@ -68,6 +68,8 @@ class Figure:
     """The same numbers, for whoever cannot see the plot."""
     brief: bool = True
     """Whether the table is short enough to stand in for the plot in running text."""
+    keyed: bool = False
+    """The plot cannot be read without the table, so the two are shown together."""
 
 
 @dataclass
@@ -93,7 +95,7 @@ class Section:
 
 Block = Text | Prose | Code | Items | Facts | Table | Figure | Replies | Fold | Section
 
-_FIGURE = re.compile(r"[-+\d.,e%→/ ]*(to [-+\d.,e%]+)?|–")  # noqa: RUF001
+_FIGURE = re.compile(r"([-+]?\d[-+\d.,e%]*( (to|→|/) [-+\d.,e%]+)?|–)?")  # noqa: RUF001
 # Control codes, marks that reorder text, and halves of surrogate pairs
 _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 

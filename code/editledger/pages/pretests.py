@@ -163,6 +163,6 @@ def sweep(variants: list[Json], tried: int) -> list[Block]:
     caption = "Target effect against damage. Variants are numbered from the most damaging; the line is the threshold."
     return [
         Text(f"{count(tried, 'variant')} tried in all, on fit and check data only."),
-        Figure("trade_off", {"points": points}, caption, table),
+        Figure("trade_off", {"points": points}, caption, table, keyed=True),
         Text("The target effect is the change in log p at the target. Damage of 1 or more is damaging.", "aside"),
     ]

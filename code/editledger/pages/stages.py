@@ -1,4 +1,4 @@
-"""The story of a stage: its verdict, arms and behaviours, the sequential test, and the tasks that flipped."""
+"""The story of a stage's measures: its verdict, arms and behaviours. `compare` tells it with no ledger."""
 
 from collections.abc import Sequence
 
@@ -14,12 +14,22 @@ def tasks(gain: Measure) -> str:
 def gain_sentence(measures: Measures) -> str:
     gain = measures["gain"]
     against = "the references" if "reference2.solved" in measures else "the reference"
-    moved = (
-        f"{count(abs(gain.value), 'more task' if gain.value > 0 else 'fewer task')} than"
-        if gain.value
-        else "as many as"
+    moved = f"{number(abs(gain.value))} {'more' if gain.value > 0 else 'fewer'} than" if gain.value else "as many as"
+    total = count(measures["tasks"].value, "task")
+    return f"Of {total}, the edit solved {moved} {against} (95% interval {interval(gain)})."
+
+
+def untouched_sentence(measures: Measures) -> str:
+    """Empty unless the stage holds tasks that the edit was tuned on."""
+    total = measures["tasks"].value
+    if not (touched := total - measures.get("untouched_tasks", Measure(total)).value):
+        return ""
+    if touched == total:
+        return "The edit was tuned on every one of these tasks, so none of the gain is held out."
+    return (
+        f"The edit was tuned on {number(touched)} of these tasks. On the other {number(total - touched)}, "
+        f"untouched, its gain is {tasks(measures['untouched_gain'])}."
     )
-    return f"Of {count(measures['tasks'].value, 'task')}, the edit solved {moved} {against} (95% interval {interval(gain)})."
 
 
 def judgement(verdict: str, labels: list[str], rule: str, measures: Measures, arms: Sequence[str]) -> list[Block]:
@@ -47,19 +57,6 @@ def _arms(measures: Measures, arms: Sequence[str]) -> Table:
     return Table(["arm", "solved", "gain", "95% interval", *behaviours], rows)
 
 
-def untouched_sentence(measures: Measures) -> str:
-    """Empty unless the stage holds tasks that the edit was tuned on."""
-    total = measures["tasks"].value
-    if not (touched := total - measures.get("untouched_tasks", Measure(total)).value):
-        return ""
-    if touched == total:
-        return "The edit was tuned on every one of these tasks, so none of the gain is held out."
-    return (
-        f"The edit was tuned on {number(touched)} of these tasks. On the other {number(total - touched)}, "
-        f"untouched, its gain is {tasks(measures['untouched_gain'])}."
-    )
-
-
 def _checks(measures: Measures) -> Facts:
     value = {name: number(measure.value) for name, measure in measures.items()}
     flips = f"{value['edit_only']} won and {value['reference_only']} lost against the first reference"
@@ -70,5 +67,5 @@ def _checks(measures: Measures) -> Facts:
         direction = f"; direction p {value['direction_p']}" if "direction_p" in value else ""
         rows.append(("Over controls", tasks(over) + direction))
     if untouched := untouched_sentence(measures):
-        rows.append(("Overlap with the fit", untouched))
+        rows.append(("Overlap", untouched))
     return Facts(rows)

@@ -139,7 +139,10 @@ def shown(view: View) -> None:
     from editledger.pages.story import story
 
     more = Text(["Every table is in ", code(f"editledger show {view.name} --markdown"), " and on the site."], "aside")
-    draw([*story(view).blocks(), more, *next_step(view.next)], unfold=False)
+    told = story(view)
+    draw(
+        [_about(told.title, Span(f"  {told.name}", "quiet")), *told.blocks(), more, *next_step(view.next)], unfold=False
+    )
 
 
 def markdown(view: View) -> None:

@@ -13,7 +13,7 @@ _TONES: dict[Style, tuple[str, ...]] = {
     "warn": ("invalid", "not-specific", "unreadable"),
 }
 LABELS = {
-    "imported": "The outcomes came from another harness, so the base was not verified and the edit was not proven live.",
+    "imported": "The outcomes were made elsewhere, so the base was not verified and the edit was not proven live.",
     "retrospective": "The outcomes are older than the freeze. They test no prediction and can promote nothing.",
     "reused": "Some of the held-out material had been seen or tuned on before, so this is not fresh evidence.",
     "fewer tasks than planned": "The pool ran short of fresh tasks, so the test had less power than was planned.",

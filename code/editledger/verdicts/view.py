@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from editledger.record.events import Event, Record
 from editledger.record.files import Json
 from editledger.schema.measures import Measure, Measures
+from editledger.verdicts.flips import Flip, flips
 from editledger.verdicts.predictions import Scored, score
 from editledger.verdicts.runs import frozen_entry, measures_of, observations
-from editledger.verdicts.standing import Standing, ending, results, spec_of, standing
+from editledger.verdicts.standing import Standing, ending, results, standing
+from editledger.verdicts.written import as_written
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Run:
     imports: list[Json]
     environment: Json
     files: list[str]
+    flips: list[Flip]
+    """The first tasks lost and won against the first reference."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Moment:
     time: str
     kind: str
     file: str
+    about: Json
+    """The event's stage, batch, arm, verdict and the like, where it has them."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,10 @@ class View(Standing):
     timeline: list[Moment]
     problems: list[str]
     """Why the entry fails verification."""
+    written: str
+    """entry.toml itself. Empty if it cannot be read, or is no longer what was frozen."""
+    mistake: str | None
+    """Why a draft's entry.toml is not valid."""
 
 
 def view(record: Record, problems: list[str]) -> View:
@@ -69,9 +79,10 @@ def view(record: Record, problems: list[str]) -> View:
         if "retrospective" not in event.data.get("labels", ()):
             foreseen |= measures_of(event)
     pinned = freeze.data["pinned"] if freeze else {}
+    text = as_written(record)
     return View(
-        **vars(standing(record)),
-        spec=spec_of(record),
+        **vars(standing(record)) | {"model": text.model},
+        spec=text.spec,
         measures=measures,
         predictions=[score(p, foreseen, pinned.get(str(i))) for i, p in enumerate(entry.prediction if entry else [])],
         runs=[_run(record, start) for start in record.all("start")],
@@ -90,9 +101,16 @@ def view(record: Record, problems: list[str]) -> View:
             for event in record.events
             if event.kind in ("note", "withdraw")
         ],
-        timeline=[Moment(event.time, event.kind, event.path) for event in record.events if event.kind != "shard"],
+        timeline=[_moment(event) for event in record.events if event.kind != "shard"],
         problems=problems,
+        written=text.toml,
+        mistake=text.mistake,
     )
+
+
+def _moment(event: Event) -> Moment:
+    keys = ("stage", "batch", "arm", "verdict", "replicate", "invalid", "block", "generation", "when", "correction")
+    return Moment(event.time, event.kind, event.path, {key: event.data[key] for key in keys if key in event.data})
 
 
 def _preparation(record: Record, kind: str) -> Event | None:
@@ -127,4 +145,5 @@ def _run(record: Record, start: Event) -> Run:
         imports=[event.data for event in record.all("import", run=start.hash)],
         environment=next((e.data["environment"] for e in reversed(raw) if "environment" in e.data), {}),
         files=[path for event in raw for path in event.files],
+        flips=flips(record, start) if result else [],
     )

@@ -1,0 +1,172 @@
+"""What lets a reader check an entry: its predictions, its text, its times, its hashes and its raw files."""
+
+from urllib.parse import quote
+
+from editledger.pages import findings
+from editledger.pages.blocks import Block, Code, Facts, Fold, Items, Line, Prose, Span, Table, Text
+from editledger.pages.words import code, entry_link, joined, mark, number, percent, when
+from editledger.record.files import Json
+from editledger.schema.entry import Prediction
+from editledger.verdicts.predictions import Scored, score
+from editledger.verdicts.view import Moment, View
+
+_EVENTS = {
+    "fit": "Directions fitted",
+    "build": "Weights built",
+    "pretest": "Pre-tested: {verdict}",
+    "sweep": "Variants swept",
+    "freeze": "Frozen",
+    "start": "The {stage} began, as batch {batch}",
+    "probe": "Arms probed {when} the run",
+    "selection": "Block {block} selected",
+    "import": "The {stage}'s {arm} imported",
+    "result": "The {stage} ended: {verdict}",
+    "error": "The run stopped on an error",
+    "note": "Note added",
+    "withdraw": "Withdrawn",
+    "promote": "Promoted to generation {generation}",
+}
+_FLAGS = {"replicate": "replicate", "invalid": "invalid", "correction": "a correction"}
+
+
+def forecasts(view: View) -> list[Scored]:
+    """The frozen predictions, or those that a valid draft would freeze."""
+    if view.freeze or view.mistake:
+        return view.predictions
+    return [score(Prediction.model_validate(written), {}) for written in view.spec.get("prediction", [])]
+
+
+def _amount(p: Scored, value: float | None) -> str:
+    sign = "+" if p.versus or p.measure.endswith("gain") else ""
+    return percent(value, sign) if p.change == "fraction" else number(value, sign)
+
+
+def predicted(p: Scored) -> str:
+    low, high = _amount(p, p.low), _amount(p, p.high)
+    return f"{high} or less" if p.low is None else f"{low} or more" if p.high is None else f"{low} to {high}"
+
+
+def predictions(view: View) -> list[Block]:
+    if not (scored := forecasts(view)):
+        return [Text("None were written.")]
+    rows: list[list[Line]] = []
+    for p in scored:
+        notes = [f"against {'the references' if p.versus == 'references' else p.versus}"] * bool(p.versus)
+        notes += ["crosses batches"] * p.crosses_batches + ["known at the freeze"] * (not p.forecast)
+        measure: Line = [code(p.measure), *([Span(f" {', '.join(notes)}", "quiet")] if notes else [])]
+        outcome = Span("not yet measured", "quiet") if p.value is None else mark(p.outcome)
+        rows.append([outcome, measure, predicted(p), _amount(p, p.value)])
+    blocks: list[Block] = [Table(["outcome", "measure", "predicted", "measured"], rows)]
+    fates = {"held": Span("Not triggered", "good"), "missed": Span("Triggered", "bad")}
+    if falsifiers := [p for p in scored if p.falsifier]:
+        lines: list[Line] = [
+            [fates.get(p.outcome, Span("Untested", "quiet")), f" {p.falsifier} (", code(p.measure), f" {p.outcome})"]
+            for p in falsifiers
+        ]
+        blocks += [Text("Falsifiers", "heading"), Items(lines)]
+    if any(p.crosses_batches for p in scored):
+        blocks.append(
+            Text("A prediction that crosses batches also carries whatever differed between the runs.", "aside")
+        )
+    return blocks
+
+
+def text(view: View, lead: str) -> list[Block]:
+    """`lead` is as much of the hypothesis as the reader has seen already."""
+    fixed = f"Frozen on {when(view.freeze['time'])}, and shown as written." if view.freeze else "A draft can change."
+    blocks: list[Block] = [Text(fixed, "aside")]
+    if (hypothesis := str(view.spec.get("hypothesis", ""))).strip() != lead:
+        blocks.append(Prose(hypothesis))
+    if view.written:
+        blocks.append(Fold("entry.toml", [Code(view.written)]))
+    for note in view.notes:
+        kind = "withdrawal" if note["kind"] == "withdraw" else "correction" if note["correction"] else "note"
+        title = f"Later {kind}" if note["later"] else kind.capitalize()
+        by = f", by {note['author']}" if note.get("author") else ""
+        blocks += [Text([title, Span(f" {when(note['time'])}{by}", "quiet")], "heading"), Prose(note["text"])]
+    return blocks
+
+
+def published(view: View) -> dict[str, str]:
+    """The entry's own intact data files: from the workspace's root, and from its page."""
+    own = f"ledger/{view.name}/"
+    paths = [moment.file for moment in view.timeline] + _observations(view)
+    return {
+        path: f"raw/{path.removeprefix(own)}"
+        for path in paths
+        if path.startswith((f"{own}observations/", f"{own}record/"))
+        and path.endswith((".json", ".jsonl"))
+        and path.count("/") == 3
+        and "\\" not in path
+        and not any(problem.startswith((f"{path} is", f"{path} has", f"{path} leads")) for problem in view.problems)
+    }
+
+
+def _observations(view: View) -> list[str]:
+    steps = [step["files"] for step in (view.fit, view.pretest, *view.sweeps) if step]
+    return list(dict.fromkeys(path for files in (*steps, *(run.files for run in view.runs)) for path in files))
+
+
+def timeline(view: View) -> list[Block]:
+    links = published(view)
+    rows: list[list[Line]] = [
+        [f"{m.time[:10]} {m.time[11:23]}", Span(_happened(m), link=quote(links.get(m.file, "")))] for m in view.timeline
+    ]
+    return [Table(["UTC", "event"], rows)] if rows else []
+
+
+def _happened(moment: Moment) -> str:
+    about = {key: "confirmation" if value == "confirm" else value for key, value in moment.about.items()}
+    flags = "".join(f" ({words})" for key, words in _FLAGS.items() if about.get(key))
+    return _EVENTS.get(moment.kind, moment.kind).format_map(about) + flags
+
+
+def provenance(view: View) -> list[Block]:
+    rows: list[tuple[str, Line]] = []
+    if view.freeze:
+        base = view.spec["base"]
+        details = [base["revision"] and f"revision {base['revision']}", base["dtype"], base["quantize"]]
+        rows += [
+            ("Base", ", ".join(filter(None, [view.model, *details]))),
+            ("Base's tensors", code(view.freeze["base"]["sha256"])),
+        ]
+        for title, key in (("Builds on", "parents"), ("Stacked on", "champions")):
+            rows += [(title, joined(map(entry_link, view.freeze[key])))] * bool(view.freeze[key])
+        rows += [(path, code(view.freeze["files"][kept])) for path, kept in view.freeze["materials"].items()]
+    if view.fit:
+        rows.append(("Directions", code(view.fit["directions"])))
+    commands = ["editledger verify"]
+    blocks: list[Block] = []
+    if view.build:
+        rows += findings.hashes(view.build["arms"])
+        commands.insert(0, f"editledger build {view.name}")
+        blocks += [Text("Checker output", "heading"), findings.checker(view.build["arms"])]
+    rebuilds = "rebuild the weights against their hashes, and " * bool(view.build)
+    return [
+        Text(f"In a copy of the workspace, {rebuilds}recompute every verdict from its raw observations:"),
+        Code("\n".join(commands)),
+        *([Text("SHA256 hashes", "heading"), Facts(rows)] if rows else []),
+        *blocks,
+        *_environments(view),
+        Fold("Raw observations, and this page as JSON", [Items(_files(view))]),
+    ]
+
+
+def _files(view: View) -> list[Line]:
+    links = published(view)
+    files: list[Line] = [Span(path, "code", quote(links.get(path, ""))) for path in _observations(view)]
+    return [Span(f"editledger show {view.name} --json", "code", "entry.json"), *files]
+
+
+def _environments(view: View) -> list[Block]:
+    steps = {"fit": view.fit, "build": view.build, "pre-test": view.pretest, "freeze": view.freeze}
+    found = [(name, step["environment"]) for name, step in steps.items() if step]
+    users: dict[str, list[str]] = {}
+    for name, environment in (*found, *((run.stage, run.environment) for run in view.runs if run.environment)):
+        users.setdefault(_described(environment), []).append(name)
+    rows = [(", ".join(dict.fromkeys(names)), described) for described, names in users.items()]
+    return [Fold("Environment", [Facts(rows)])] if rows else []
+
+
+def _described(environment: Json) -> str:
+    return ", ".join(_described(v) if isinstance(v, dict) else f"{key} {v}" for key, v in environment.items())

@@ -1,0 +1,133 @@
+"""The story of the whole ledger, for the site's index."""
+
+from dataclasses import dataclass
+
+from editledger.pages.blocks import Block, Figure, Line, Section, Span, Table, Text
+from editledger.pages.runs import TITLES, decisive
+from editledger.pages.words import NONE, code, count, entry_link, interval, joined, labelled, number, percent, signed
+from editledger.verdicts.overview import EvaluationSet, Overview
+from editledger.verdicts.view import View
+
+_PLOTTED = 16
+
+
+@dataclass
+class Listing:
+    """One row of the list of entries."""
+
+    name: str
+    title: str
+    verdict: str
+    shown: Line
+    result: str = ""
+    state: str = ""
+    author: str = ""
+    model: str = ""
+    time: str = ""
+
+
+def listing(view: View) -> Listing:
+    verdict, labels = view.verdict or view.state, view.labels
+    if view.problems:
+        verdict, labels = "fails verification", []
+    elif view.mistake:
+        labels = ["entry.toml is not valid"]
+    result = ""
+    if (run := decisive(view)) and not view.problems:
+        if run.stage == "assay":
+            result = f"{signed(run.measures['test.patch_interaction'].value)} nats, held out"
+        else:
+            result = f"{signed(run.measures['gain'].value)} of {count(run.measures['tasks'].value, 'task')}"
+    time = view.timeline[-1].time if view.timeline else ""
+    shown = labelled(verdict, labels)
+    return Listing(
+        view.name, view.title or view.name, verdict, shown, result, view.state, view.author, view.model, time
+    )
+
+
+def sections(ledger: Overview) -> list[Section]:
+    found = [
+        Section("Gains", _gains(ledger.sets)),
+        Section("Champions and lineage", _lineage(ledger)),
+        Section("Calibration", _calibration(ledger)),
+        Section("Fresh tasks", _pools(ledger)),
+    ]
+    return [section for section in found if section.blocks]
+
+
+def _link(name: str) -> Span:
+    return entry_link(name, "entries/")
+
+
+def _gains(sets: list[EvaluationSet]) -> list[Block]:
+    if not sets:
+        return []
+    blocks: list[Block] = [
+        Text("Each gain is against the references of its own batch. Gains on different sets do not compare.", "aside")
+    ]
+    for own in (own for own in sets if len(own.gains) > 1):
+        rows: list[list[Line]] = [
+            [_link(g.entry), signed(g.gain.value), interval(g.gain), labelled(g.verdict, g.labels), code(g.batch)]
+            for g in own.gains
+        ]
+        plotted = [{"label": g.entry, **vars(g.gain), "main": True} for g in own.gains[:_PLOTTED]]
+        which = f"The largest {_PLOTTED} of {len(rows):,} gains" if len(rows) > _PLOTTED else "Gains"
+        blocks += [
+            Text([f"{TITLES[own.stage]} of {count(own.tasks, 'task')}", Span(f" {own.model}", "quiet")], "heading"),
+            Figure(
+                "forest",
+                {"rows": plotted, "axis": "tasks gained over the references"},
+                f"{which} on evaluation set {own.digest}, with 95% intervals.",
+                Table(["entry", "gain", "95% interval", "verdict", "batch"], rows),
+            ),
+        ]
+    alone: list[list[Line]] = [
+        [_link(g.entry), own.stage, code(own.digest), number(own.tasks), signed(g.gain.value), interval(g.gain)]
+        for own in sets
+        for g in own.gains
+        if len(own.gains) == 1
+    ]
+    if alone:
+        head = ["entry", "stage", "evaluation set", "tasks", "gain", "95% interval"]
+        blocks += [Text("Alone on their evaluation set", "heading"), Table(head, alone)]
+    return blocks
+
+
+def _lineage(ledger: Overview) -> list[Block]:
+    rows: list[list[Line]] = [[_link(c.entry), c.model, str(c.generation)] for c in ledger.champions]
+    blocks: list[Block] = [
+        Table(["champion", "base", "generation"], rows) if rows else Text("No edit has been promoted.")
+    ]
+    if ledger.parents:
+        rows = [[_link(name), joined(map(_link, parents))] for name, parents in ledger.parents.items()]
+        blocks.append(Table(["entry", "builds on"], rows))
+    return blocks
+
+
+def _calibration(ledger: Overview) -> list[Block]:
+    blocks: list[Block] = []
+    if ledger.calibration:
+        rows = [
+            [c.author, percent(c.held / (c.held + c.missed)) if c.held + c.missed else NONE]
+            + [number(n) for n in (c.held, c.missed, c.waiting)]
+            for c in ledger.calibration
+        ]
+        blocks += [
+            Text("How often predictions held", "heading"),
+            Table(["author", "hit rate", "held", "missed", "not measured"], rows),
+            Text("Only forecasts count: a prediction of a pre-test's measure was known at the freeze.", "aside"),
+        ]
+    if ledger.pretests:
+        verdicts = sorted({verdict for own in ledger.pretests.values() for verdict in own})
+        rows = [[label, *(str(own.get(v, 0)) for v in verdicts)] for label, own in sorted(ledger.pretests.items())]
+        blocks += [
+            Text("The verdicts that followed each pre-test label", "heading"),
+            Table(["pre-test", *verdicts], rows),
+        ]
+    return blocks
+
+
+def _pools(ledger: Overview) -> list[Block]:
+    rows: list[list[Line]] = [[code(pool.path), number(pool.fresh), number(pool.tasks)] for pool in ledger.pools]
+    aside = Text("A task is fresh until any entry is measured or tuned on it.", "aside")
+    return [Table(["pool", "fresh", "tasks"], rows), aside] if rows else []
