@@ -50,8 +50,8 @@ class Harness(Table):
     @field_serializer("command", when_used="json")
     def _shareable(self, command: list[str]) -> list[str]:
         """Only entry.toml may hold an address or an absolute path. The record has a path's last part."""
-        words = [re.sub(r"\w+://[^\s,'\"]+", "<address>", word) for word in command]
-        return [re.sub(r"^(\w:|~)?[/\\].*[/\\]|(?<=[\s=,'\"])(\w:|~)?[/\\][^=,'\"{>|;&]*[/\\]", "", word) for word in words]
+        address, folders = r"\w+://[^\s,'\"]+", r"(?<![^\s=,'\"])(\w:|~)?[/\\][^=,'\"{>|;&]*[/\\]"
+        return [re.sub(folders, "", re.sub(address, "<address>", word)) for word in command]
 
 
 class Stage(Table):
