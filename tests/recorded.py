@@ -1,0 +1,19 @@
+"""What a lab's record holds, read from its files."""
+
+import json
+
+
+def events(lab, name, kind):
+    return [json.loads(path.read_text()) for path in sorted(lab.root.glob(f"ledger/{name}/record/*-{kind}-*.json"))]
+
+
+def outcomes(lab, name):
+    """Every row of every shard, in one order."""
+    files = [lab.root / next(iter(event["files"])) for event in events(lab, name, "shard")]
+    rows = [json.loads(line) for file in files for line in file.read_text().splitlines()]
+    return sorted(rows, key=lambda row: (row["task"], row["arm"], row["sample"]))
+
+
+def everything(lab):
+    """The text of all events and observations."""
+    return "".join(path.read_text(errors="replace") for path in lab.root.glob("ledger/*/*/*"))
