@@ -1,6 +1,6 @@
 """The story of an NP/Z assay: the development curve, the held-out effects, and what they cannot show."""
 
-from editledger.pages.blocks import Block, Facts, Figure, Fold, Items, Line, Section, Table, Text, spans
+from editledger.pages.blocks import Block, Figure, Fold, Items, Line, Section, Table, Text, spans
 from editledger.pages.words import code, count, fixed, interval, labelled, number, percent
 from editledger.schema.measures import Measure
 from editledger.verdicts.view import Run, View
@@ -49,7 +49,7 @@ def finding(run: Run) -> str:
     effect, families = run.measures["test.patch_interaction"], run.details["families"]["test"]
     return (
         f"On {count(len(families), 'held-out family', 'held-out families')}, the patch moved the preference by "
-        f"{fixed(effect.value, '+', 2)} nats (95% interval {interval(effect, 2)})."
+        f"{fixed(effect.value, '+', 2)} nats beyond the intransitive control (95% interval {interval(effect, 2)})."
     )
 
 
@@ -119,17 +119,17 @@ def detail(run: Run) -> list[Block]:
         names = ("baseline_interaction", *_HEADLINE)
         own = [[name, *(fixed(f[n], "+", 2) for n in names)] for name, f in run.details["families"][split].items()]
         blocks.append(Fold(title, [Table(["family", *(_EFFECTS[n] for n in names)], own)]))
-    value = {name: measure.value for name, measure in run.measures.items()}
-    checks = [
-        (
-            title,
-            f"control norms miss the patch's by {percent(value[f'{split}.median_norm_mismatch'])} at the median and "
-            f"{percent(value[f'{split}.largest_norm_mismatch'])} at most; an identity patch moves a score by "
-            f"{number(value[f'{split}.identity_error'])} nats",
-        )
-        for split, title in (("test", "Held out"), ("dev", "Development"))
+    median, largest, identity = (
+        [run.measures[f"{split}.{check}"].value for split in ("test", "dev")]
+        for check in ("median_norm_mismatch", "largest_norm_mismatch", "identity_error")
+    )
+    columns = (("held out", "development"), map(percent, median), map(percent, largest), map(number, identity))
+    checks = list(zip(*columns, strict=True))
+    return [
+        *blocks,
+        Text("Norm mismatch between the controls and the patch", "heading"),
+        Table(["families", "median", "largest", "identity patch's error, in nats"], checks),
     ]
-    return [*blocks, Text("Norm mismatch and identity checks", "heading"), Facts(checks)]
 
 
 def limits() -> Section:

@@ -57,13 +57,12 @@ def predictions(view: View) -> list[Block]:
         outcome = Span("not yet measured", "quiet") if p.value is None else mark(p.outcome)
         rows.append([outcome, measure, predicted(p), _amount(p, p.value)])
     blocks: list[Block] = [Table(["outcome", "measure", "predicted", "measured"], rows)]
-    fates = {"held": Span("Not triggered", "good"), "missed": Span("Triggered", "bad")}
+    fates = {"held": Span("not triggered", "good"), "missed": Span("triggered", "bad")}
     if falsifiers := [p for p in scored if p.falsifier]:
-        lines: list[Line] = [
-            [fates.get(p.outcome, Span("Untested", "quiet")), f" {p.falsifier} (", code(p.measure), f" {p.outcome})"]
-            for p in falsifiers
+        rows = [
+            [fates.get(p.outcome, Span("untested", "quiet")), p.falsifier or "", code(p.measure)] for p in falsifiers
         ]
-        blocks += [Text("Falsifiers", "heading"), Items(lines)]
+        blocks += [Text("Falsifiers", "heading"), Table(["outcome", "what a miss would mean", "measure"], rows)]
     if any(p.crosses_batches for p in scored):
         blocks.append(
             Text("A prediction that crosses batches also carries whatever differed between the runs.", "aside")
@@ -109,10 +108,8 @@ def _observations(view: View) -> list[str]:
 
 def timeline(view: View) -> list[Block]:
     links = published(view)
-    rows: list[list[Line]] = [
-        [f"{m.time[:10]} {m.time[11:23]}", Span(_happened(m), link=quote(links.get(m.file, "")))] for m in view.timeline
-    ]
-    return [Table(["UTC", "event"], rows)] if rows else []
+    rows = [(when(m.time, exact=True), Span(_happened(m), link=quote(links.get(m.file, "")))) for m in view.timeline]
+    return [Facts(rows)] if rows else []
 
 
 def _happened(moment: Moment) -> str:
@@ -141,11 +138,12 @@ def provenance(view: View) -> list[Block]:
         rows += findings.hashes(view.build["arms"])
         commands.insert(0, f"editledger build {view.name}")
         blocks += [Text("Checker output", "heading"), findings.checker(view.build["arms"])]
+    if rows:
+        blocks[:0] = [Text("What it rests on, with SHA256 hashes", "heading"), Facts(rows)]
     rebuilds = "rebuild the weights against their hashes, and " * bool(view.build)
     return [
         Text(f"In a copy of the workspace, {rebuilds}recompute every verdict from its raw observations:"),
         Code("\n".join(commands)),
-        *([Text("SHA256 hashes", "heading"), Facts(rows)] if rows else []),
         *blocks,
         *_environments(view),
         Fold("Raw observations, and this page as JSON", [Items(_files(view))]),

@@ -31,7 +31,7 @@ from editledger.pages.blocks import (
 
 ASSETS = Path(__file__).with_name("assets")
 _TAGS = {"code": "code", "strong": "strong"}
-_LONG = 28
+_LONG = 20
 """Characters beyond which a cell may wrap."""
 
 

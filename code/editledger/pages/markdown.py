@@ -102,7 +102,7 @@ def _blocks(blocks: Iterable[Block]) -> Iterator[str]:
             case Table():
                 yield _table(block)
             case Figure(table=table, caption=caption, brief=brief):
-                yield from _blocks([table if brief else Fold(caption.partition(":")[0].partition(",")[0], [table])])
+                yield from _blocks([table if brief else Fold(f"{re.split('[:,]', caption)[0]}, in numbers", [table])])
             case Replies(title, prompt, sides):
                 yield _line([*spans(title), f" {prompt}"])
                 yield "\n".join(

@@ -14,8 +14,8 @@ from matplotlib.ticker import MaxNLocator
 
 from editledger.record.files import Json, sha256_json
 
-INK, QUIET, RULE, ACCENT = "#000001", "#000002", "#000003", "#000004"
-_VARIABLES = {INK: "ink", QUIET: "quiet", RULE: "rule", ACCENT: "accent"}
+INK, QUIET, RULE, ACCENT, PAPER = (f"#00000{n}" for n in range(1, 6))
+_VARIABLES = {INK: "ink", QUIET: "quiet", RULE: "rule", ACCENT: "accent", PAPER: "paper"}
 _WIDTH = 400
 """In points. Narrow, so that the lettering is still legible on a phone."""
 _STYLE: dict[Any, Any] = {
@@ -45,9 +45,10 @@ def svg(plot: str, data: Json) -> str:
         warnings.filterwarnings("ignore", "Glyph")  # the browser sets the text, in its own fonts
         stream = io.StringIO()
         figure = _PLOTS[plot](**data).get_figure(root=True)
-        FigureCanvasSVG(figure).print_svg(stream, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+        blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        FigureCanvasSVG(figure).print_svg(stream, metadata=blank)  # type: ignore[no-untyped-call]
     text = _CLUTTER.sub("", stream.getvalue().partition("<svg ")[2])
-    text = re.sub(r"(?<=: )#00000[1-4]", lambda found: f"var(--{_VARIABLES[found[0]]})", text)
+    text = re.sub(r"(?<=: )#00000[1-5]", lambda found: f"var(--{_VARIABLES[found[0]]})", text)
     return "<svg " + re.sub(r"\s*\n\s*", " ", text)
 
 
@@ -93,7 +94,7 @@ def forest(rows: list[Json], axis: str, lines: dict[str, float] | None = None) -
     for y, row in enumerate(rows):
         colour = ACCENT if row.get("main") else QUIET
         if "note" in row:
-            axes.text(0.02, y, row["note"], transform=axes.get_yaxis_transform(), va="center", style="italic")
+            axes.text(0, y, row["note"], ha="center", va="center", style="italic", bbox={"color": PAPER})
         elif "value" not in row:
             ends = [
                 least - pad if row["low"] is None else row["low"],

@@ -8,7 +8,7 @@ from editledger.pages.words import NONE, code, count, fixed, mark, number, perce
 from editledger.record.files import Json
 
 _Column = tuple[str, Callable[[Json], Line]]
-_BAR = 12
+_BAR = 8
 
 
 def pretest(verdict: str, rule: str, cells: list[Json], worst: list[Json]) -> list[Block]:
@@ -25,7 +25,7 @@ def pretest(verdict: str, rule: str, cells: list[Json], worst: list[Json]) -> li
     for part, title in (("band", "By depth band"), ("stratum", "By stratum")):
         if own := [cell for cell in cells if cell[part]]:
             blocks.append(Fold(title, [_table(own, _EFFECTS)]))
-    arms = next((cell["arms"] for cell in cells if cell["points"]), {"edit": {}})
+    arms: Json = next((cell["arms"] for cell in cells if cell["points"]), {"edit": {}})
     others = [arm for arm in arms if arm.startswith("entry:")]
     for figure in arms["edit"]:
         name, _, what = figure.rpartition(".")
@@ -147,8 +147,7 @@ def sweep(variants: list[Json], tried: int) -> list[Block]:
     rows: list[list[Line]] = [
         [
             str(i),
-            ", ".join(f"{key} {value}" for key, value in v["change"].items()),
-            percent(v["size"]),
+            ", ".join(f"{key} {value}" for key, value in (v["change"] | {"size": percent(v["size"])}).items()),
             mark(v["verdict"]),
             fixed(v["target_effect"], "+", 3),
             bar(v, "target_effect"),
@@ -158,7 +157,7 @@ def sweep(variants: list[Json], tried: int) -> list[Block]:
         ]
         for i, v in enumerate(ordered, 1)
     ]
-    table = Table(["", "variant", "size", "label", "target", "", "damage", "", "worst cell"], rows)
+    table = Table(["", "variant", "label", "target", "", "damage", "", "worst cell"], rows)
     points = [(str(i), v["damage"] or 0, v["target_effect"] or 0) for i, v in enumerate(ordered, 1)]
     caption = "Target effect against damage. Variants are numbered from the most damaging; the line is the threshold."
     return [

@@ -3,6 +3,7 @@
 from editledger.pages import assays, stages
 from editledger.pages.blocks import Block, Facts, Figure, Fold, Line, Replies, Section, Span, Table, Text
 from editledger.pages.words import NONE, code, count, fixed, joined, mark, number, signed, when
+from editledger.record.files import Json
 from editledger.schema.stages import Stage
 from editledger.verdicts.stage import screen_bars
 from editledger.verdicts.view import Run, View
@@ -30,6 +31,13 @@ def screen_plan(view: View) -> tuple[int, float, float] | None:
         return None
     tasks = view.freeze["power"][0]["tasks"]
     return tasks, *screen_bars(Stage.model_validate(view.spec["stage"][0]), tasks)
+
+
+def promised_rule(view: View) -> str | None:
+    """The first stage's rule, for a frozen entry with no result to quote it from."""
+    if plan := screen_plan(view):
+        return "On {} tasks, a gain of {:+.3g} or more will advance, and {:+.3g} or less will be harmful.".format(*plan)
+    return assays.RULE if view.freeze else None
 
 
 def outcome(run: Run) -> list[Block]:
@@ -87,12 +95,12 @@ def _probes(run: Run) -> list[Block]:
     blocks: list[Block] = []
     if run.probes:
         rows = [
-            [probe["when"], arm, *(number(proof.get(key)) for key in ("shift", "noise"))]
+            [probe["when"], arm, *(number(proof.get(key)) for key in ("shift", "noise")), _amplified(proof)]
             for probe in run.probes
             for arm, proof in probe["arms"].items()
         ]
         title = "How far each arm moved the probe's log-probabilities"
-        blocks.append(Fold(title, [Table(["when", "arm", "shift", "noise"], rows)]))
+        blocks.append(Fold(title, [Table(["when", "arm", "shift", "noise", ""], rows)]))
     if run.imports:
         files: list[list[Line]] = [
             [each["arm"], each["format"], source["name"], code(source["sha256"])]
@@ -101,6 +109,11 @@ def _probes(run: Run) -> list[Block]:
         ]
         blocks.append(Fold("The imported files", [Table(["arm", "format", "file", "sha256"], files)]))
     return blocks
+
+
+def _amplified(proof: Json) -> str:
+    loud = proof.get("amplified")
+    return f"within the noise; a copy {loud['by']} times as large moved it by {number(loud['shift'])}" if loud else ""
 
 
 def _looks(run: Run) -> list[Block]:

@@ -4,15 +4,15 @@ import re
 from dataclasses import dataclass
 
 from editledger.pages import assays, evidence, findings, pretests, runs, stages, weights
-from editledger.pages.blocks import Block, Code, Figure, Items, Line, Prose, Section, Span, Table, Text, spans
+from editledger.pages.blocks import Block, Code, Facts, Figure, Items, Line, Prose, Section, Table, Text, spans
 from editledger.pages.words import LABELS, count, interval, joined, labelled, mark, next_step, signed, when
 from editledger.verdicts.view import Run, View
 
 _LEAD = 420
 _MEANINGS = {
     "advances": "Perhaps. It passed a lenient screen, which only a confirmation on fresh tasks can bear out.",
-    "no-gain": "Not by enough to pass the screen.",
-    "harmful": "No. It made the model worse.",
+    "no-gain": "Not that the screen could show.",
+    "harmful": "No. It lost enough tasks to count as harmful.",
     "confirmed": "Yes. It beat the references in a sequential test, and stood out from its controls.",
     "not-specific": "It beat the references, but did not stand out from random changes of the same size.",
     "not-confirmed": "Not reliably. It passed the screen, and the confirmation did not bear that out.",
@@ -57,7 +57,9 @@ def story(view: View) -> Story:
     return Story(
         name=view.name,
         title=view.title or view.name,
-        byline=" · ".join(filter(None, [view.author, base, view.state if view.state != "frozen" else "", frozen])),
+        byline=" · ".join(
+            filter(None, [view.author, base, view.state * (view.state not in ("frozen", "done")), frozen])
+        ),
         alarms=_alarms(view.problems, view.mistake),
         verdict=labelled(view.verdict or view.state, view.labels),
         finding=_finding(view, run),
@@ -116,28 +118,32 @@ def _finding(view: View, run: Run | None) -> str:
 
 
 def _caveats(view: View, run: Run | None) -> list[Block]:
-    blocks: list[Block] = []
+    rows: dict[str, Line] = {}
     if view.verdict == "invalid":
-        blocks += [Text(error) for failed in view.runs if failed.verdict == "invalid" for error in failed.errors[-1:]][
-            -1:
-        ]
-    elif run:
-        blocks.append(Text([Span("Rule: ", "strong"), run.rule or ""], "aside"))
-    elif plan := runs.screen_plan(view):
-        rule = "On {} tasks, a gain of {:+.3g} or more will advance, and {:+.3g} or less will be harmful.".format(*plan)
-        blocks.append(Text([Span("Rule: ", "strong"), rule], "aside"))
-    elif view.freeze:
-        blocks.append(Text([Span("Rule: ", "strong"), assays.RULE], "aside"))
-    notes = {label: LABELS.get(label, "") for r in view.runs if not r.replicate for label in r.labels}
+        rows["Cause"] = [failed.errors[-1] for failed in view.runs if failed.verdict == "invalid"][-1]
+    if rule := run.rule if run else runs.promised_rule(view):
+        rows["Rule"] = rule
+    if run and run.verdict in ("confirmed", "not-specific") and (run.measures["gain"].low or 0) <= 0:
+        rows["Interval"] = "It is two-sided and widened for the looks, so it can hold zero where the test passes."
+    if scored := [p.outcome for p in view.predictions if p.forecast and p.value is not None]:
+        triggered = sum(p.outcome == "missed" for p in view.predictions if p.falsifier)
+        tally = f"{scored.count('held')} held, {scored.count('missed')} missed"
+        rows["Predictions"] = tally + f"; {count(triggered, 'falsifier')} triggered" * bool(triggered)
+    if view.pretest:
+        rows["Pre-test"] = mark(view.pretest["verdict"])
+    if repeats := [again.verdict for again in view.runs if again.replicate and again.verdict]:
+        rows["Replicates"] = joined(map(mark, repeats))
     if run and run.arms and (overlap := stages.untouched_sentence(run.measures)):
-        notes["overlap"] = overlap
+        rows["Overlap"] = overlap
+    for label in (label for own in view.runs if not own.replicate for label in own.labels):
+        rows[label.capitalize()] = LABELS.get(label, "")
     if run and run.source == "harness" and not run.probes:
-        notes["harness"] = "The author's own harness ran the arms, and the edit was not proven live."
+        rows["Harness"] = "The author's own harness ran the arms, and the edit was not proven live."
     if corrections := sum(bool(note.get("correction") and note["later"]) for note in view.notes):
-        notes["corrected"] = f"The frozen text has {count(corrections, 'later correction')}, shown beside it."
+        rows["Corrected"] = f"The frozen text has {count(corrections, 'later correction')}, shown beside it."
     if view.state == "withdrawn":
-        notes["withdrawn"] = next(note["text"] for note in view.notes if note["kind"] == "withdraw")
-    return blocks + [Text([Span(f"{label.capitalize()}: ", "strong"), said], "aside") for label, said in notes.items()]
+        rows["Withdrawn"] = next(note["text"] for note in view.notes if note["kind"] == "withdraw")
+    return [Facts(list(rows.items()))] if rows else []
 
 
 def _answers(view: View, run: Run | None, lead: str) -> list[tuple[str, Block]]:
@@ -151,8 +157,6 @@ def _answers(view: View, run: Run | None, lead: str) -> list[tuple[str, Block]]:
         result.append(
             f"Its gain was {signed(run.measures['gain'].value)}, where {count(len(gains), 'control')} had {spread}."
         )
-    if scored := [p.outcome for p in view.predictions if p.forecast and p.value is not None]:
-        result.append(f"{scored.count('held')} of {count(len(scored), 'measured prediction')} held.")
     if view.kind == "assay":
         questions = ("Why test it?", "Which part was patched?", "How?", "Did it hold up?")
         middle = (assays.site(view, run), assays.METHOD)
@@ -180,7 +184,7 @@ def _figure(view: View, run: Run | None) -> Figure | None:
     table += [[arm, signed(gain.value), interval(gain)] for arm, gain in gains.items()]
     parts = ["gains with 95% intervals"] * bool(run) + ["the frozen prediction"] * bool(foreseen)
     parts += ["the rule's thresholds"] * bool(lines)
-    caption = f"{runs.TITLES[stage]}: {''.join(map(str, joined(parts)))}."
+    caption = f"{runs.TITLES[stage]}: {', '.join(parts)}."
     data = {"rows": rows, "axis": "tasks gained over the references", "lines": lines}
     return Figure("forest", data, caption, Table(["", "gain", "95% interval"], table), False)
 

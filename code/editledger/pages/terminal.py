@@ -157,13 +157,14 @@ def listed(entries: list[Standing]) -> None:
     if not entries:
         draw([Text("The ledger is empty."), *next_step("editledger new NAME")])
         return
-    rows = [[e.name, e.state, labelled(e.verdict, e.labels), e.author, e.title] for e in entries]
+    rows = [[e.name, e.state, labelled(e.verdict, e.labels), e.title, e.author] for e in entries]
     tally = ", ".join(f"{n} {word}" for word, n in Counter(e.verdict or e.state for e in entries).most_common())
     draw(
         [
-            Table(["entry", "state", "verdict", "author", "title"], rows),
+            Table(["entry", "state", "verdict", "title", "author"], rows),
             Text(f"{count(len(entries), 'entry', 'entries')}: {tally}.", "aside"),
-        ]
+        ],
+        crop=True,
     )
 
 

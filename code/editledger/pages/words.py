@@ -66,8 +66,8 @@ def count(amount: float, noun: str, plural: str = "") -> str:
     return f"{number(amount)} {noun if amount == 1 else plural or noun + 's'}"
 
 
-def when(time: str | None) -> str:
-    return f"{time[:10]} {time[11:19]} UTC" if time else NONE
+def when(time: str, *, exact: bool = False) -> str:
+    return f"{time[:10]} {time[11 : 23 if exact else 19]} UTC"
 
 
 def joined(parts: Iterable[str | Span], between: str = ", ") -> list[str | Span]:

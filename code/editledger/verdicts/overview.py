@@ -1,4 +1,4 @@
-"""What only the ledger as a whole can say. An entry that fails verification counts towards none of it."""
+"""What only the ledger as a whole can say. An entry that fails verification earns no credit in it."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -88,7 +88,7 @@ def overview(ledger: Mapping[str, Record], views: Sequence[View]) -> Overview:
         },
         calibration=_calibration(list(sound.values())),
         pretests=followed,
-        pools=_pools(records),
+        pools=_pools(records, ledger),
     )
 
 
@@ -116,7 +116,7 @@ def _calibration(views: Sequence[View]) -> list[Calibration]:
     ]
 
 
-def _pools(records: Mapping[str, Record]) -> list[Pool]:
+def _pools(records: Mapping[str, Record], ledger: Mapping[str, Record]) -> list[Pool]:
     latest: dict[str, tuple[Record, str]] = {}
     for record in sorted(records.values(), key=lambda record: record.all("freeze")[0].time):
         frozen = record.all("freeze")[0].data
@@ -125,7 +125,13 @@ def _pools(records: Mapping[str, Record]) -> list[Pool]:
                 latest[stage["tasks"]] = (record, frozen["materials"][stage["tasks"]])
     if not latest:
         return []
-    seen, tuned = Exposure(records), tuned_on(records, records)
+    spenders = dict(records)
+    for name in ledger.keys() - records.keys():  # drafts and damaged entries spend tasks too, where they can be read
+        with suppress(LedgerError, LookupError, TypeError, ValueError):
+            Exposure(alone := {name: ledger[name]})
+            tuned_on(alone, alone)
+            spenders |= alone
+    seen, tuned = Exposure(spenders), tuned_on(spenders, spenders)
     return [
         _pool(path, _tasks(record, path, snapshot), seen, tuned) for path, (record, snapshot) in sorted(latest.items())
     ]

@@ -1,6 +1,6 @@
 """The one view of an entry, from which the terminal, Markdown, JSON and the site are all drawn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from editledger.record.events import Event, Record
 from editledger.record.files import Json
@@ -81,7 +81,7 @@ def view(record: Record, problems: list[str]) -> View:
     pinned = freeze.data["pinned"] if freeze else {}
     text = as_written(record)
     return View(
-        **vars(standing(record)) | {"model": text.model},
+        **vars(replace(standing(record), model=text.model)),
         spec=text.spec,
         measures=measures,
         predictions=[score(p, foreseen, pinned.get(str(i))) for i, p in enumerate(entry.prediction if entry else [])],
