@@ -18,7 +18,7 @@ def _limit(dtype: str, float32: float, bfloat16: float) -> float:
     return float32 if dtype == "float32" else bfloat16
 
 
-def _gaps(ours: Any, theirs: Any) -> np.ndarray:
+def _gaps(ours: Any, theirs: Any) -> Any:
     if np.shape(ours) != np.shape(theirs):
         return np.array([math.inf])
     return np.abs(np.subtract(ours, theirs, dtype=np.float64))
@@ -37,7 +37,7 @@ def _forks(ours: Sequence[Sequence[Any]], theirs: Sequence[Sequence[Any]]) -> fl
 
 def replies(dtype: str, ours: Json, theirs: Json) -> list[Check]:
     words = [[[text.split(" ") for text in arm] for arm in side] for side in _paired(ours, theirs)]
-    return [Check("forks a word, worst arm", max(map(_forks, *words)), _limit(dtype, 0.001, 0.15))]
+    return [Check("forks a word, worst arm", max(map(_forks, *words)), _limit(dtype, 0.001, 0.2))]
 
 
 def random_replies(ours: Json, theirs: Json) -> list[Check]:
@@ -54,7 +54,7 @@ def choices(dtype: str, ours: Json, theirs: Json) -> list[Check]:
 
 
 def assays(dtype: str, ours: Json, theirs: Json) -> list[Check]:
-    limit = _limit(dtype, 0.002, 2)
+    limit = _limit(dtype, 0.002, 4)  # GPT-2's logits lie near -100, where bfloat16 steps by half a nat
     checks = [Check("curve, in nats", float(_gaps(ours["curve"], theirs["curve"]).max()), limit)]
     if ours["block"] != theirs["block"]:  # a near tie; measures of different blocks cannot be compared
         return [

@@ -96,7 +96,7 @@ def calls(tokens: Tokens, options: Options, tasks: int, turns: int, split: str |
             history.append({"role": "user", "content": f"{opening}{question.prompt}"})
             answer = f"The answer is {question.answers[0]}."
             reply = {"role": "assistant", "content": _prose(f"reasoning {name}", 25) + answer}
-            found += tokens.calls(Transcript(task, messages=(*history, reply), last_only=True))
+            found += tokens.calls(Transcript(task, messages=(*history, reply), last_only=True, where=task))
             history += [reply | {"content": answer}]
     return found
 

@@ -69,13 +69,15 @@ def assay(options: Options, scratch: Path) -> Iterator[Case]:
     peers = [
         Side("nnsight", "peers.with_nnsight:assay", {"skip": False}, own_environment=True),
         Side("nnsight, skipping blocks up to the patch", "peers.with_nnsight:assay", {"skip": True}, True),
-        Side("TransformerLens", "peers.with_transformer_lens:assay", own_environment=True),
     ]
+    lens = Side("TransformerLens", "peers.with_transformer_lens:assay", own_environment=True)
     for model in [options.model] if options.model else [GPT2, SMOL]:
         checkpoint, job, label = _base(options, model)
         job |= {"families": families, "blocks": checkpoint.architecture.blocks, "seed": 0}
         title = f"Assay: {len(families)} families, {label}"
-        yield Case(title, 5, job, _ours("studies:assay"), peers, partial(agreement.assays, options.dtype))
+        # TransformerLens cannot split GPT-2's fused attention weights once they are quantised.
+        able = peers if options.nf4 and checkpoint.architecture.transposed else [*peers, lens]
+        yield Case(title, 5, job, _ours("studies:assay"), able, partial(agreement.assays, options.dtype))
 
 
 def _transcripts(tokens: Tokens, calls: list[Call]) -> Json:

@@ -69,7 +69,8 @@ def _write(config: Json, folder: Path) -> None:
         decoder = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder)).model
     parts = {"embed_tokens": decoder.embed_tokens, "norm": decoder.norm}
     parts |= {f"layers.{i}": layer for i, layer in enumerate(decoder.layers)}
-    chance, files = np.random.default_rng(0), {}
+    chance = np.random.default_rng(0)
+    files: dict[str, str] = {}
     for number, (path, part) in enumerate(parts.items(), 1):
         shard = {f"model.{path}.{name}": values for name, values in _tensors(part, chance)}
         save_file(shard, file := folder / f"model-{number:05d}-of-{len(parts):05d}.safetensors", {"format": "pt"})

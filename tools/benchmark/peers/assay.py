@@ -11,6 +11,8 @@ from benchmark.child import Clock, Json
 from benchmark.peers.common import load_tokenizer, log_probs, padded, raw
 
 _RANDOM = ("random1", "random2", "random3")
+Array = Any
+"""Of numpy."""
 Place = tuple[Tensor, Tensor]
 """Rows and positions."""
 
@@ -48,42 +50,42 @@ class _Split:
         opened = raw(tokenizer, [f"{text} {family['main'].split()[0].rstrip('.,;:!?')}" for text, family in items])
         first_word = torch.arange(1, ids.shape[1]) < torch.tensor([len(ids) for ids in opened])[:, None]
         self.first_word = (tokens[::2] * first_word).sum(1).view(-1, 2, 2).numpy()
-        self._cross: dict[int, np.ndarray] = {}
+        self._cross: dict[int, Array] = {}
 
     def _token_scores(self, hidden: Tensor) -> Tensor:
         scores = log_probs(self.patcher.model, self.patcher.normed(hidden[self.scored]))
         return torch.zeros(self.ids.shape).masked_scatter(self.scored, scores.gather(1, self.targets[:, None])).double()
 
     @staticmethod
-    def _margins(tokens: Tensor) -> np.ndarray:
+    def _margins(tokens: Tensor) -> Array:
         sums = tokens.sum(1).view(-1, 2, 2, 2).numpy()
         return sums[..., 0] - sums[..., 1]
 
     def _states(self, block: int) -> Tensor:
-        return self.outputs[block][self.nouns].unflatten(0, (-1, 2, 2, 2))
+        return self.outputs[block][self.nouns].view(len(self.families), 2, 2, 2, -1)
 
-    def _shifts(self, block: int, values: Tensor) -> np.ndarray:
+    def _shifts(self, block: int, values: Tensor) -> Array:
         hidden = self.patcher.patched(self.ids, block, self.outputs[block], self.nouns, values.flatten(0, 3))
         return self._margins(self._token_scores(hidden)) - self.baseline
 
-    def _into(self, block: int, values: Tensor) -> np.ndarray:
+    def _into(self, block: int, values: Tensor) -> Array:
         """[family, recipient], toward the comma reading and beyond the intransitive verb's."""
         shifts = self._shifts(block, values)
         return (shifts[:, 0] - shifts[:, 1]) * [1, -1]
 
-    def cross(self, block: int) -> np.ndarray:
+    def cross(self, block: int) -> Array:
         if block not in self._cross:
             self._cross[block] = self._into(block, self._states(block).flip(2))
         return self._cross[block]
 
-    def effects(self, block: int, seed: int) -> dict[str, np.ndarray]:
+    def effects(self, block: int, seed: int) -> dict[str, Array]:
         states = self._states(block)
         if np.abs(self._shifts(block, states)).max() > 1e-4:
             raise RuntimeError("An identity patch moved a score.")
         own = states.float()
         wanted = (own.flip(2) - own).norm(dim=-1, keepdim=True)
 
-        def control(direction: Tensor) -> np.ndarray:
+        def control(direction: Tensor) -> Array:
             values = own + direction * (wanted / direction.norm(dim=-1, keepdim=True))
             return self._into(block, values.to(states.dtype)).mean(1)
 
@@ -113,11 +115,11 @@ class _Split:
         return torch.from_numpy(draws).view(-1, 1, 2, 1, width)
 
 
-def _interaction(values: np.ndarray) -> np.ndarray:
+def _interaction(values: Array) -> Array:
     return (values[:, 0, 1] - values[:, 0, 0]) - (values[:, 1, 1] - values[:, 1, 0])
 
 
-def _interval(values: np.ndarray) -> list[float]:
+def _interval(values: Array) -> list[float]:
     draws = np.random.default_rng(0).integers(len(values), size=(10_000, len(values)))
     return [float(values.mean()), *np.percentile(values[draws].mean(1), [2.5, 97.5]).tolist()]
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import torch
 from bitsandbytes.functional import dequantize_4bit
-from bitsandbytes.nn import Linear4bit
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 
@@ -17,7 +16,7 @@ def load_and_save(job: Json, clock: Clock) -> Json:
     model, given = load(job), load_file(job["bases"])
     norms, keys = {}, {}
     for path, module in model.named_modules():
-        if isinstance(module, Linear4bit):
+        if hasattr(module, "quant_state"):
             weight = dequantize_4bit(module.weight.data, module.weight.quant_state)
             norms[path] = float(weight.norm(dim=1).double().norm())  # by row, since one long sum drifts
             if path in job["writers"]:

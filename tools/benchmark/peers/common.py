@@ -40,7 +40,7 @@ def raw(tokenizer: Any, texts: Sequence[str]) -> list[Ids]:
     return [bos + ids for ids in tokenizer(list(texts), add_special_tokens=False).input_ids]
 
 
-def with_adapters(model: Any, job: Json) -> PeftModel:
+def with_adapters(model: Any, job: Json) -> Any:
     """The edit is PEFT's default adapter, and each control has its own name."""
     if not isinstance(model, PeftModel):
         model = PeftModel.from_pretrained(model, job["arms"]["edit"])
@@ -83,7 +83,7 @@ def padded(sequences: Sequence[Ids], side: str = "right", value: int = 0) -> Ten
 
 def log_probs(model: Any, hidden: Tensor) -> Tensor:
     """From normed final states, so that only scored positions are projected."""
-    logits = model.get_output_embeddings()(hidden)
+    logits: Tensor = model.get_output_embeddings()(hidden)
     if cap := getattr(model.config.get_text_config(), "final_logit_softcapping", None):
         logits = cap * torch.tanh(logits / cap)
     return logits.log_softmax(-1, dtype=torch.float32)

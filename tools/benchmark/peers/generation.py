@@ -25,7 +25,8 @@ Schedule = Callable[[Any, Json, list[Ids], int], dict[str, list[Ids]]]
 
 @torch.inference_mode()
 def _generate(model: Any, job: Json, prompts: list[Ids], budget: int, names: Sequence[str] = ()) -> list[Ids]:
-    stops, replies = job.get("stops", []), {}
+    stops = job.get("stops", [])
+    replies: dict[int, Ids] = {}
     # A checkpoint's own settings may sample or penalise repeats.
     model.get_base_model().generation_config = GenerationConfig(eos_token_id=stops or None, pad_token_id=[*stops, 0][0])
     for batch in by_length(prompts, job.get("batch", len(prompts))):

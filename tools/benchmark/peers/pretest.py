@@ -17,7 +17,7 @@ def arm_by_arm(job: Json, clock: Clock) -> Json:
         positions = [[at for at, _ in points] for points in job["points"][:count]]
         batches, found, before = by_length(tokens, job["batch"]), {}, []
         for arm in job["arms"]:
-            by_call = {}
+            by_call: dict[int, torch.Tensor] = {}
             with as_arm(model, job, arm):
                 for number, batch in enumerate(batches):
                     ids = padded([tokens[i] for i in batch])
@@ -30,8 +30,8 @@ def arm_by_arm(job: Json, clock: Clock) -> Json:
                     logged = after.gather(1, ids[rows, columns + 1, None])[:, 0]
                     figures = torch.stack([logged, kl, after.argmax(1), after[:, job["watch"]]])
                     by_call.update(zip(batch, figures.split([len(positions[i]) for i in batch], 1), strict=True))
-            columns = torch.cat([by_call[i] for i in range(count)], 1).tolist()
-            found[arm] = dict(zip(("logp", "kl", "top", "group.watch"), columns, strict=True))
+            values = torch.cat([by_call[i] for i in range(count)], 1).tolist()
+            found[arm] = dict(zip(("logp", "kl", "top", "group.watch"), values, strict=True))
         return found
 
     run(1)
