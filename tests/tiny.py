@@ -15,13 +15,14 @@ TEMPLATE = (
     "{% for c in m.tool_calls or [] %} call:{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor %}"
     "<eos>{% endfor %}{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
 )
+DATA = Path(__file__).parent / "data"
 VOCABULARY = 400
 FAMILIES = ["gpt2", "llama", "qwen3", "gemma2", "gemma3_text", "gemma3", "gemma4_text", "gemma4"]
 
 
 @cache
 def tokenizer():
-    prose = (Path(__file__).parent / "data" / "tokenizer-text.txt").read_text()
+    prose = (DATA / "tokenizer-text.txt").read_text()
     core = Tokenizer(models.BPE())
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = decoders.ByteLevel()

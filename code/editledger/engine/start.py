@@ -1,18 +1,22 @@
 """Load a base, and prove the fast path against its plain forward pass before trusting it."""
 
+from dataclasses import replace
+
+import numpy as np
 import torch
+from torch import Tensor
 
 from editledger.engine import attention
 from editledger.engine.core import Engine
 from editledger.engine.tree import Tree
-from editledger.engine.walk import Walk
+from editledger.engine.walk import PlainWalk, Walk
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.loading import choose_device, load_model, tune_kernels
 from editledger.models.tokens import Tokens
 from editledger.record.files import Json
 
-_TOLERANCE = {torch.float32: 1e-3, torch.float16: 3e-2, torch.bfloat16: 0.2}
-"""Of the logits' spread."""
+_TOLERANCE = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+"""Of a state's length."""
 
 
 def start_engine(checkpoint: Checkpoint, dtype: str, device: str | None = None) -> Engine:
@@ -40,20 +44,31 @@ def _obstacle(engine: Engine) -> str | None:
 
 
 def _disagreement(engine: Engine) -> str | None:
+    """Each block starts from the plain pass's own state, since a deep model can amplify mere rounding."""
     words = engine.tokens.raw(["The old road by the river"])[0][:6]
-    sequences = [words + words[1:4], words + words[:0:-1][:3]]
-    tokens = engine.tensor(sequences)
-    plain = engine.forward(tokens, torch.arange(tokens.shape[1], device=engine.device).expand(2, -1)).float()
+    tree = Tree(sequences := [words + words[1:4], words + words[:0:-1][:3]])
+    plain = PlainWalk(engine, tree)
+    paths = [engine.architecture.site(layer, "block") for layer in range(len(engine.blocks))]
+    taps, states = plain.capture(paths, plain.nodes)
+    plain.current = engine.tensor(np.concatenate(tree.paths))
+    with engine.hooked(taps):
+        logits = engine.forward(engine.tensor(sequences), engine.tensor(tree.depth[np.stack(tree.paths)]))
 
     tune_kernels(engine.modules[engine.architecture.blocks], engine.model.get_output_embeddings())
     engine.model.config._attn_implementation = attention.NAME
-    walk = Walk(engine, tree := Tree(sequences))
+    walk, gaps = Walk(engine, tree), []
     try:
-        state = walk.advance(walk.start(), len(engine.blocks), keep=True)
-        logits = engine.logits(torch.cat(state.hidden, 1)[0])
+        state = walk.start()
+        for layer, path in enumerate(paths):
+            state = walk.advance(state, layer + 1, keep=True)
+            gaps.append(_gap(state.hidden[0][0], states[path]))
+            state = replace(state, hidden=[states[path][None]])
+        gaps.append(_gap(engine.logits(states[paths[-1]])[plain.current], logits.flatten(0, 1)))
     except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         return f"its blocks cannot run as a tree ({type(error).__name__})"
     engine.kv_widths = {layer: stored[:, :, 0].numel() for layer, stored in state.cache.items()}
-    gap = torch.stack([logits[path] for path in tree.paths]).log_softmax(-1) - plain.log_softmax(-1)
-    relative = float(gap.square().mean().sqrt() / plain.std(-1).mean())
-    return None if relative <= _TOLERANCE[engine.dtype] else f"a tree's logits were off by {relative:.1e}"
+    return None if max(gaps) <= _TOLERANCE[engine.dtype] else f"a tree's states were off by {max(gaps):.1e}"
+
+
+def _gap(ours: Tensor, theirs: Tensor) -> float:
+    return float(((ours.float() - theirs.float()).norm(dim=1) / theirs.float().norm(dim=1)).mean().nan_to_num(1))

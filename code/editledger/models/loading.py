@@ -1,6 +1,8 @@
 """A checkpoint as a transformers model, ready for inference."""
 
+import logging
 import platform
+import sys
 from functools import partial
 from typing import Any
 
@@ -8,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.activations import NewGELUActivation
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.pytorch_utils import Conv1D
-from transformers.utils import logging
+from transformers.utils.logging import disable_progress_bar
 
 from editledger.errors import BadInput, some
 from editledger.models.checkpoint import Checkpoint
@@ -23,29 +26,47 @@ def choose_device(wanted: str | None) -> torch.device:
         raise BadInput(f"There is no device {wanted!r} here. Try cpu or cuda.") from None
 
 
+def import_bitsandbytes() -> None:
+    """On import it asks the hub for the code of a CPU kernel, which we neither use nor want fetched."""
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    hidden = sys.modules.setdefault("kernels", None) is None  # type: ignore[arg-type]
+    try:
+        import bitsandbytes  # noqa: F401
+    finally:
+        if hidden:
+            del sys.modules["kernels"]
+
+
+def model_config(checkpoint: Checkpoint) -> Any:
+    if (kind := checkpoint.config.get("model_type")) not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        raise BadInput(f"transformers has no language model of type {kind!r}, and its own code is never run.")
+    return AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+
+
 def load_model(checkpoint: Checkpoint, dtype: str, device: torch.device) -> Any:
     """With eager attention, the one that every architecture defines itself by."""
-    logging.disable_progress_bar()
-    try:
-        config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
-        if quantised := getattr(config, "quantization_config", None):
-            quantised["bnb_4bit_compute_dtype"] = dtype
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            checkpoint.folder,
-            config=config,
-            dtype=getattr(torch, dtype),
-            device_map={"": device},
-            attn_implementation="eager",
-            use_safetensors=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-    except ValueError as error:
-        reason = str(error).splitlines()[0]
-        raise BadInput(f"transformers cannot load this base, and its own code is never run: {reason}") from None
+    disable_progress_bar()
+    config = model_config(checkpoint)
+    if quantised := getattr(config, "quantization_config", None):
+        quantised["bnb_4bit_compute_dtype"] = dtype
+        import_bitsandbytes()
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
+        checkpoint.folder,
+        config=config,
+        dtype=getattr(torch, dtype),
+        device_map={"": device},
+        attn_implementation="eager",
+        use_safetensors=True,
+        trust_remote_code=False,
+        output_loading_info=True,
+    )
     model, report = loaded
     if missing := sorted(key for key in report["missing_keys"] if "vision" not in key and "audio" not in key):
         raise BadInput(f"The checkpoint lacks {some(missing, 3)}, which would be left random.")
+    # From a quantised checkpoint, transformers leaves every other weight in its stored dtype, whatever was asked.
+    for parameter in model.parameters() if quantised else ():
+        if parameter.is_floating_point() and not hasattr(parameter, "quant_state"):
+            parameter.data = parameter.data.to(getattr(torch, dtype))
     for module in model.modules():
         if hasattr(module, "support_avx512bf16_for_cpu"):  # that kernel rounds NF4's scales to bfloat16
             module.support_avx512bf16_for_cpu = False

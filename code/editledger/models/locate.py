@@ -2,6 +2,8 @@
 
 import os
 import re
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from editledger.errors import BadInput
@@ -35,11 +37,17 @@ def locate(base: Base, root: Path) -> Checkpoint:
 
 
 def _from_hub(base: Base) -> Path:
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, snapshot_download, utils
 
     wanted = [*SETTINGS, INDEX, "model.safetensors", "model-*-of-*.safetensors"]
+    fetch = partial(snapshot_download, base.model, revision=base.revision, allow_patterns=wanted)
     try:
-        folder = Path(snapshot_download(base.model, revision=base.revision, allow_patterns=wanted))
+        cached = None
+        with suppress(errors.LocalEntryNotFoundError, BadInput):
+            cached = weight_files(Path(fetch(local_files_only=True)))[0].parent
+        if cached and cached.name == base.revision:
+            return cached  # a commit cannot have moved
+        folder = Path(fetch(tqdm_class=partial(utils.tqdm, disable=True) if cached else None))
     except errors.GatedRepoError:
         raise BadInput(f"{base.model} is gated: accept its terms on the hub, then run `hf auth login`.") from None
     except errors.RevisionNotFoundError:
@@ -48,7 +56,9 @@ def _from_hub(base: Base) -> Path:
         refused = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
         status = refused.response.status_code if isinstance(refused, errors.HfHubHTTPError) else 0
         if 400 <= status < 429 or isinstance(error, errors.HFValidationError):
-            raise BadInput(f"{base.model} is neither a folder nor a model that the hub will give you.") from None
+            raise BadInput(
+                f"{base.model} is no folder, and the hub has no such model, or keeps it gated or private."
+            ) from None
         raise BadInput(f"{base.model} is not on this machine, and the hub cannot be reached.") from None
     weight_files(folder)
     return folder

@@ -35,11 +35,15 @@ def quantization_config(skipped: list[str]) -> Json:
 
 
 def _convert(source: Checkpoint, out: Path) -> None:
+    from editledger.models.loading import import_bitsandbytes, model_config
+
+    config = model_config(source)
+    import_bitsandbytes()
     import torch
     from bitsandbytes.functional import quantize_4bit
     from safetensors import safe_open
     from safetensors.torch import save_file
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM
 
     linear = set(source.block_weights.values())
     shard: dict[str, torch.Tensor] = {}
@@ -60,7 +64,6 @@ def _convert(source: Checkpoint, out: Path) -> None:
         if (source.folder / name).is_file():
             shutil.copyfile(source.folder / name, out / name)
     with torch.device("meta"):
-        config = AutoConfig.from_pretrained(source.folder, trust_remote_code=False)
         skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
     skipped = sorted(
         path

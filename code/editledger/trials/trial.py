@@ -79,7 +79,7 @@ def _replies(backend: Backend, trial: Trial, tasks: Sequence[Task], arms: Sequen
         scorer = task.scorer or stage.scorer
         for arm, seed, reply in zip(arms, request.seeds, by_arm, strict=True):
             closed = bool(reply) and reply[-1] in tokens.stops
-            text = tokens.decode(reply[:-1] if closed else reply)
+            text = tokens.decode(said := reply[:-1] if closed else reply)
             scores = as_scores(scorers[scorer](task, text), task)
             correct = scores.pop("solved")
             behaviours = {
@@ -95,7 +95,7 @@ def _replies(backend: Backend, trial: Trial, tasks: Sequence[Task], arms: Sequen
                 "solved": correct if closed or scorer != "closed-contains" else 0.0,
                 "reply": text,
                 **({"seed": seed} if stage.temperature else {}),
-                "behaviours": behaviours | reader.counts(request.prompt, reply) | scores,
+                "behaviours": behaviours | reader.counts(request.prompt, said) | scores,
             }
 
 

@@ -32,9 +32,10 @@ def gain(differences: Sequence[float], groups: Sequence[str], z: float = Z) -> M
     if len(members) < n:
         from scipy.special import ndtr, stdtrit
 
-        k = len(members)
-        between = k / (k - 1) * squares(math.fsum(group) - len(group) * total / n for group in members)
-        spread = max(spread, float(stdtrit(k - 1, ndtr(z))) * math.sqrt(between))
+        # A large group pulls the mean toward itself, and counts for fewer degrees of freedom than its tasks would.
+        between = math.fsum((math.fsum(own) - len(own) * total / n) ** 2 / (1 - len(own) / n) for own in members)
+        freedom = max(1, n * n / squares(map(len, members)) - 1)
+        spread = max(spread, float(stdtrit(freedom, ndtr(z))) * math.sqrt(between))
     return Measure(total, max(-n, (total - spread) * n / (n + 2)), min(n, (total + spread) * n / (n + 2)))
 
 
