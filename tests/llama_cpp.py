@@ -33,7 +33,7 @@ EXACT = [
 def write_base(folder, path):
     model = tiny.plain(folder)
     config = model.config.get_text_config()
-    family, layers = config.model_type.removesuffix("_text"), config.num_hidden_layers
+    family, layers = config.model_type.removesuffix("_text").replace("mistral", "llama"), config.num_hidden_layers
     writer = gguf.GGUFWriter(path, family)
     _settings(writer, family, config)
     _vocabulary(writer)

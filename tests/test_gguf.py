@@ -30,7 +30,7 @@ def random_adapter(checkpoint, paths):
 
 
 @llama_cpp.needed
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", [*tiny.FAMILIES, "mistral", "qwen2"])
 def test_llama_cpp_applies_an_update_of_every_matrix_as_merged_weights_do(family, base, tmp_path):
     checkpoint = Checkpoint(folder := base(family, **CHANGES.get(family, {})))
     head = ["lm_head"] if "lm_head.weight" in checkpoint.tensors else []

@@ -39,7 +39,7 @@ def alive(notes):
 def test_a_harness_runs_its_arms_at_once_on_the_frozen_adapters(lab):
     [view] = lab.run(harnessed(lab))
     assert (view.verdict, view.measures["screen.gain"].value) == ("advances", 2)
-    assert view.measures["screen.edit.tool_calls"].value in (3, 12) and lab.verify().ok
+    assert view.measures["screen.edit.tool_calls"].value == 3 and lab.verify().ok
     assert view.runs[0].source == "harness" and not view.runs[0].probes
     assert view.runs[0].environment["liveness"].startswith("not proven")
     assert list(view.runs[0].environment["harness_files"]) == ["agent.py"]

@@ -72,3 +72,18 @@ def test_what_llama_cpp_cannot_do_is_refused_at_the_freeze(lab):
         lab.freeze(lab.edit("x", stage=[SERVED | {"tasks": "materials/choices.jsonl"}]))
     with pytest.raises(BadInput, match="extra_body"):
         lab.freeze(lab.edit("y", stage=[SERVED | {"harness": {"command": ["agent", "{model}"]}}]))
+
+
+@llama_cpp.needed
+def test_a_restart_that_moves_the_adapters_is_noticed(lab, tmp_path):
+    lab.freeze(lab.edit("x", stage=[SERVED]))
+    file = llama_cpp.write_base(Path(lab.model), tmp_path / "base.gguf")
+    command = lab.server_command("x", gguf=file, port=(port := llama_cpp.free_port()))
+    adapters, kept = command[at := command.index("--lora") + 1].split(","), []
+    with closing(Wire(f"http://127.0.0.1:{port}", Server(kind="llama.cpp"))) as wire:
+        dialect = LlamaCpp(wire)
+        for order in adapters, adapters[::-1]:
+            command[at] = ",".join(order)
+            with llama_cpp.started(command, tmp_path / "log"):
+                kept.append(dialect.attach([Path(adapter) for adapter in adapters]))
+    assert kept == [True, False]

@@ -108,7 +108,7 @@ def test_a_hang_or_a_restart_changes_no_outcome(lab, server, fault, settings):
 
 def test_a_failing_server_leaves_the_stage_unfinished_and_nothing_private_in_the_record(lab, server):
     server.fault = in_tasks(itertools.chain([None] * 8, itertools.repeat(500)))
-    with pytest.raises(Unfinished, match="3 tries"):
+    with pytest.raises(Unfinished, match="try 3"):
         lab.run(served(lab, retries=2), server=server.address)
     assert lab.show("x").verdict is None and len(outcomes(lab, "x")) == 8
     assert "500" in events(lab, "x", "error")[0]["data"]["message"]

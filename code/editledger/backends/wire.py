@@ -55,7 +55,7 @@ class Wire:
             if attempt == self.settings.retries or self._closed.wait(min(pause, _LONGEST_PAUSE)):
                 break
         raise Unfinished(
-            f"The server did not answer {path} in {attempt + 1} tries ({failure}). "
+            f"The server did not answer {path} ({failure}, on try {attempt + 1}). "
             "No task counts as failed, and the same command resumes the run."
         )
 

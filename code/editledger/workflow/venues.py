@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 
@@ -17,7 +17,7 @@ from editledger.schema.stages import SCORERS, Stage, arm_names
 from editledger.trials.runner import Runner
 from editledger.trials.trial import Trial
 from editledger.workflow.adapters import adapters, champion
-from editledger.workflow.cluster import connected, require_dask
+from editledger.workflow.cluster import Cluster, require_dask
 from editledger.workflow.experiment import Experiment
 from editledger.workflow.harness import HarnessFailed
 from editledger.workflow.jobs import SERVER, Job, require_address, runner_here
@@ -101,7 +101,7 @@ def _opened(first: Experiment, job: Job, venue: Venue) -> AbstractContextManager
         version=version("editledger"),
         nonce=secrets.token_hex(8),
     )
-    return connected(venue.scheduler, parcel)
+    return closing(Cluster(venue.scheduler, parcel))
 
 
 def _job(experiment: Experiment, trial: Trial) -> Job:
