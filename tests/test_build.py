@@ -27,7 +27,7 @@ from editledger.engine.updates import Updates
 from editledger.models import exact, matrices
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.nf4 import converted
-from editledger.models.stored import Stored
+from editledger.models.stored import Stored, to_bfloat16
 from editledger.record.files import sha256
 from editledger.schema.recipes import Dose
 from lab import RECIPES, Lab
@@ -105,6 +105,8 @@ def test_pitfall_3_9_11_12_every_recipe_builds_alike_everywhere_loads_in_peft_an
     for name, view in zip(names, views, strict=True):
         folders = [lab.root / path for path in (f"edits/{name}", f"controls/{name}/1", f"controls/{name}/2")]
         edit, *controls = (read_lora(path, checkpoint) for path in folders)
+        stored = {values.dtype for values in load_file(folders[0] / "adapter_model.safetensors").values()}
+        assert stored == {torch.float32 if name == "adapter" else torch.bfloat16}
         size = np.sqrt(sum((dense(f) ** 2).sum() for f in edit.values())) / network
         assert size == pytest.approx(0.02, rel=1e-4) == view.build["arms"]["edit"]["size"]
         for control in controls:
@@ -223,6 +225,12 @@ def test_controls_match_their_edit_or_the_rank_is_refused(base, rank, guard, siz
         assert np.linalg.norm(first) == pytest.approx(np.linalg.norm(edit), rel=1e-4)
         assert np.linalg.norm(d.avoided @ first) < 0.01 * np.linalg.norm(first)
         assert (first != second).any()
+
+
+@given(st.lists(st.floats(width=32, allow_nan=False), min_size=1))
+def test_rounding_to_bfloat16_is_torchs(values):
+    values = np.array([*values, 1 + 2**-8, 1 + 3 * 2**-8], np.float32)
+    assert to_bfloat16(values).tobytes() == torch.from_numpy(values).bfloat16().float().numpy().tobytes()
 
 
 @given(st.integers(1, 30000), st.integers(0, 99))

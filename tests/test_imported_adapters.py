@@ -53,12 +53,12 @@ def test_pitfall_5_the_imported_update_is_pefts_and_its_controls_keep_the_spectr
     rebuilt = PeftModel.from_pretrained(tiny.plain(base(family)), lab.root / "edits/x")
     torch.testing.assert_close(tiny.plain_log_probs(rebuilt, TOKENS), expected, atol=1e-4, rtol=0)
 
+    assert {values.dtype for values in load_file(lab.root / "edits/x" / WEIGHTS).values()} == {torch.float32}
     edit, control = (read_lora(lab.root / folder, checkpoint) for folder in ("edits/x", "controls/x/7"))
     engine = start_engine(checkpoint, "float32", "cpu")
     [ours] = engine.within_memory(lambda: log_probs(engine, Updates(engine, [{}, edit]), [(TOKENS, 1)]))
     np.testing.assert_allclose(ours[1], expected[range(9), TOKENS[1:]], atol=1e-4)
     for path, factors in edit.items():
-        assert factors.b.dtype == np.float32
         assert (dense(control[path]) != dense(factors)).any()
         np.testing.assert_allclose(
             np.linalg.svdvals(dense(control[path])), np.linalg.svdvals(dense(factors)), atol=1e-9

@@ -203,7 +203,8 @@ def test_an_arm_that_is_not_live_makes_the_run_invalid(lab, monkeypatch):
 
 def test_eight_processes_writing_one_ledger_lose_no_event(lab):
     names = [lab.assay("a"), lab.assay("b")]
-    script = "import editledger, sys\nfor i in range(20): editledger.note('ab'[i % 2], f'{sys.argv[1]} {i}', workspace=sys.argv[2])"
+    script = "import editledger, sys\nfor i in range(20):\n"
+    script += "    editledger.note('ab'[i % 2], f'{sys.argv[1]} {i}', workspace=sys.argv[2])"
     writers = [subprocess.Popen([sys.executable, "-c", script, str(k), lab.root]) for k in range(8)]
     assert [writer.wait() for writer in writers] == [0] * 8
     events = [event for name in names for event in Record(Workspace(lab.root), name).events]

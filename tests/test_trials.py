@@ -152,7 +152,7 @@ def test_choices_are_ranked_by_summed_log_probability(lab, base):
 
 def test_a_task_that_could_never_be_solved_is_refused_at_the_freeze(lab):
     lab.write("screen.jsonl", [{"id": "q", "prompt": "Why?"}])
-    with pytest.raises(BadInput, match="Task q in materials/screen.jsonl has no `answers`"):
+    with pytest.raises(BadInput, match=r"Task q in materials/screen.jsonl has no `answers`"):
         lab.freeze(lab.edit("x"))
 
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from editledger.edits import controls
 from editledger.edits.directions import Directions
-from editledger.edits.factors import Adapter, Factors, one_rank, scaled, to_bfloat16
+from editledger.edits.factors import Adapter, Factors, one_rank, scaled
 from editledger.errors import BadInput
 from editledger.models.checkpoint import Checkpoint
-from editledger.models.stored import in_parallel
+from editledger.models.stored import in_parallel, to_bfloat16
 from editledger.schema.recipes import Dose
 from editledger.schema.stages import arm_names
 

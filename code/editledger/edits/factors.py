@@ -8,7 +8,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from editledger.models import exact
-from editledger.models.stored import BFLOAT16, Array
+from editledger.models.stored import Array, to_bfloat16
 
 _SKETCH = 64
 _CLOSE_ENOUGH = 2e-5
@@ -30,7 +30,7 @@ class Factors:
 
     @cached_property
     def norm(self) -> float:
-        return math.sqrt(max(0.0, self.dot(self)))
+        return math.sqrt(max(0.0, exact.total(_gram(self.a) * _gram(self.b.T))))
 
     def dot(self, other: "Factors") -> float:
         return exact.total(_gram(self.a, other.a) * _gram(self.b.T, other.b.T))
@@ -48,18 +48,18 @@ class Factors:
     def rounded_to(self, norm: float) -> "Factors":
         """These factors in bfloat16, with this norm after the rounding."""
         a = to_bfloat16(self.a)
-        gram = _gram(a, a)
-        unit = exact.total(gram * _gram(self.b.T, self.b.T))
+        gram = _gram(a)
+        unit = exact.total(gram * _gram(self.b.T))
         if not norm or unit <= 0:
-            return Factors(a, np.zeros(self.b.shape, BFLOAT16))
+            return Factors(a, np.zeros(self.b.shape, np.float32))
         b = to_bfloat16(self.b * (norm / math.sqrt(unit)))
         # Rounding can miss by 1e-3. Step single entries of b to a neighbouring value until it does not.
         for _ in range(1000):
-            missing = norm * norm - exact.total(gram * _gram(b.T, b.T))
+            missing = norm * norm - exact.total(gram * _gram(b.T))
             if abs(missing) <= _CLOSE_ENOUGH * norm * norm:
                 break
-            now, codes = b.astype(np.float64), b.view(np.uint16)
-            neighbours = np.where(now == 0, codes, np.stack([codes + 1, codes - 1])).view(BFLOAT16)
+            now, codes = b.astype(np.float64), b.view(np.uint32)
+            neighbours = np.where(now == 0, codes, np.stack([codes + 0x10000, codes - 0x10000])).view(np.float32)
             step = neighbours.astype(np.float64) - now
             left = np.abs(missing - step * (2 * exact.inner(now, gram) + step * gram.diagonal()))
             best = np.unravel_index(left.argmin(), left.shape)
@@ -73,12 +73,9 @@ Adapter = dict[str, Factors]
 """By the matrix's path in the model."""
 
 
-def to_bfloat16(values: Array) -> Array:
-    return np.ascontiguousarray(values, np.float32).astype(BFLOAT16)
-
-
-def _gram(x: Array, y: Array) -> Array:
-    return exact.inner(np.ascontiguousarray(x, np.float64), np.ascontiguousarray(y, np.float64))
+def _gram(x: Array, y: Array | None = None) -> Array:
+    left = np.ascontiguousarray(x, np.float64)
+    return exact.inner(left, left if y is None else np.ascontiguousarray(y, np.float64))
 
 
 def one_rank(adapter: Adapter) -> Adapter:
@@ -91,11 +88,7 @@ def zeros_like(adapter: Adapter) -> Adapter:
 
 
 def scaled(adapter: Adapter, gain: float) -> Adapter:
-    """In float32, or in bfloat16 where that loses nothing."""
-    wide = {p: Factors(f.a.astype(np.float32), f.b.astype(np.float32) * np.float32(gain)) for p, f in adapter.items()}
-    if all((to_bfloat16(m) == m).all() for f in wide.values() for m in (f.a, f.b)):
-        return {path: Factors(to_bfloat16(f.a), to_bfloat16(f.b)) for path, f in wide.items()}
-    return wide
+    return {path: Factors(f.a, f.b.astype(np.float32) * np.float32(gain)) for path, f in adapter.items()}
 
 
 def stack(adapters: Iterable[Adapter]) -> Adapter:
@@ -104,15 +97,8 @@ def stack(adapters: Iterable[Adapter]) -> Adapter:
     for adapter in adapters:
         for path, factors in adapter.items():
             parts.setdefault(path, []).append(factors)
-    dtype = BFLOAT16 if all(f.b.dtype == BFLOAT16 for each in parts.values() for f in each) else np.dtype(np.float32)
     return one_rank(
-        {
-            path: Factors(
-                np.concatenate([f.a for f in each], dtype=dtype),
-                np.concatenate([f.b for f in each], 1, dtype=dtype),
-            )
-            for path, each in parts.items()
-        }
+        {path: Factors(np.vstack([f.a for f in own]), np.hstack([f.b for f in own])) for path, own in parts.items()}
     )
 
 

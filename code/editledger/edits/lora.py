@@ -10,7 +10,7 @@ from editledger.edits.factors import Adapter, Factors
 from editledger.errors import BadInput, some
 from editledger.models.architectures import in_block
 from editledger.models.checkpoint import Checkpoint, read_json
-from editledger.models.stored import Array, read_tensors, tensor_bytes
+from editledger.models.stored import Array, narrowed, read_tensors, tensor_bytes
 from editledger.record.files import Json, json_bytes, write_atomic
 
 CONFIG = "adapter_config.json"
@@ -31,7 +31,7 @@ _NOT_PLAIN = {
 
 
 def lora_files(adapter: Adapter, model: str, checkpoint: Checkpoint) -> dict[str, bytes]:
-    """One rank, alpha equal to it and full paths: the form that every loader reads alike."""
+    """One rank, alpha equal to it and full paths: the form that every loader reads alike. Nothing is rounded."""
     rank = max(factors.rank for factors in adapter.values())
     config = {
         "peft_type": "LORA",
@@ -50,7 +50,10 @@ def lora_files(adapter: Adapter, model: str, checkpoint: Checkpoint) -> dict[str
         for path, factors in adapter.items()
         for side, values in (("A", factors.a), ("B", factors.b))
     }
-    return {CONFIG: json_bytes(config), WEIGHTS: tensor_bytes(tensors)}
+    return {
+        CONFIG: json_bytes(config),
+        WEIGHTS: tensor_bytes(dict(zip(tensors, narrowed(tensors.values()), strict=True))),
+    }
 
 
 def write_folder(folder: Path, files: dict[str, bytes]) -> None:

@@ -25,6 +25,13 @@ def to_grid(rows: Array, bits: int) -> tuple[Array, Array]:
     return np.rint(scaled, out=scaled).astype(np.float64, copy=False), np.ldexp(1.0, exponent)
 
 
+def snapped(rows: Array, bits: int) -> Array:
+    """The rows on their grids, at their own scale."""
+    grid, unit = to_grid(rows, bits)
+    grid *= unit
+    return grid
+
+
 def inner(a: Array, b: Array) -> Array:
     """a @ b.T"""
     bits = bits_for(a.shape[1])

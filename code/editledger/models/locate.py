@@ -37,7 +37,8 @@ def locate(base: Base, root: Path) -> Checkpoint:
 
 
 def _from_hub(base: Base) -> Path:
-    from huggingface_hub import errors, snapshot_download, utils
+    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
 
     wanted = [*SETTINGS, INDEX, "model.safetensors", "model-*-of-*.safetensors"]
     fetch = partial(snapshot_download, base.model, revision=base.revision, allow_patterns=wanted)
@@ -47,7 +48,7 @@ def _from_hub(base: Base) -> Path:
             cached = weight_files(Path(fetch(local_files_only=True)))[0].parent
         if cached and cached.name == base.revision:
             return cached  # a commit cannot have moved
-        folder = Path(fetch(tqdm_class=partial(utils.tqdm, disable=True) if cached else None))
+        folder = Path(fetch(tqdm_class=partial(tqdm, disable=True) if cached else None))
     except errors.GatedRepoError:
         raise BadInput(f"{base.model} is gated: accept its terms on the hub, then run `hf auth login`.") from None
     except errors.RevisionNotFoundError:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -18,9 +17,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from editledger.errors import BadInput
 
 Array = NDArray[Any]
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-FLOATS = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": BFLOAT16}
-_DTYPES = {**FLOATS, "U8": np.dtype("u1"), "F64": np.dtype("<f8")}
+FLOATS = ("F32", "F16", "BF16")
+# numpy has no bfloat16. It is the upper half of a float32, and is held as one.
+_DTYPES = {
+    name: np.dtype(code) for name, code in {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F64": "<f8", "U8": "u1"}.items()
+}
 T = TypeVar("T")
 U = TypeVar("U")
 
@@ -40,7 +41,7 @@ class Stored:
         with self.file.open("rb", buffering=0) as file:
             file.seek(self.start + first * dtype.itemsize)
             file.readinto(values.view(np.uint8).data)
-        return values
+        return np.left_shift(values, 16, dtype=np.uint32).view(np.float32) if self.dtype == "BF16" else values
 
     def whole(self) -> Array:
         return self.read().reshape(self.shape)
@@ -85,6 +86,20 @@ def read_tensors(file: Path) -> dict[str, Array]:
     if odd := [name for name, stored in header.items() if stored.dtype not in _DTYPES]:
         raise BadInput(f"{odd[0]} in {file.name} is stored as {header[odd[0]].dtype}, not as floats.")
     return {name: stored.whole() for name, stored in header.items()}
+
+
+def to_bfloat16(values: Array) -> Array:
+    """Rounded to the nearest, and ties to even."""
+    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
+    rounded: Array = ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+    return rounded
+
+
+def narrowed(arrays: Iterable[Array]) -> list[Array]:
+    """As the bits of bfloat16 if that rounds no value in any of them, or else as float32."""
+    wide = [np.ascontiguousarray(values, "<f4") for values in arrays]
+    halves = [values.view("<u2") for values in wide]
+    return wide if any(pairs[..., ::2].any() for pairs in halves) else [pairs[..., 1::2] for pairs in halves]
 
 
 def tensor_bytes(tensors: dict[str, Array]) -> bytes:

@@ -8,6 +8,7 @@ from editledger.edits.directions import Directions, read_directions
 from editledger.edits.factors import Adapter, sketch, stack
 from editledger.edits.lora import CONFIG, WEIGHTS, lora_files, plain_config, read_lora, write_folder
 from editledger.errors import BadInput, CheckFailed, some
+from editledger.models.stored import narrowed
 from editledger.record.environment import environment
 from editledger.record.events import Event
 from editledger.record.files import Json, sha256, sha256_folder, sha256_json
@@ -77,7 +78,9 @@ def _make(experiment: Experiment) -> tuple[Arms, dict[str, dict[str, bytes]], di
             "files": hashes,
             "sha256": sha256_folder(hashes),
         }
-        figures["tensors"] = [sha256(f.a.tobytes() + f.b.tobytes())[:8] for f in arms[arm].values()]
+        figures["tensors"] = [
+            sha256(b"".join(m.tobytes() for m in narrowed([f.a, f.b])))[:8] for f in arms[arm].values()
+        ]
     return arms, files, report
 
 
