@@ -156,6 +156,22 @@ def test_a_task_that_could_never_be_solved_is_refused_at_the_freeze(lab):
         lab.freeze(lab.edit("x"))
 
 
+def test_a_prompt_or_a_scorer_that_would_stop_the_run_is_refused_at_the_freeze(lab):
+    with pytest.raises(BadInput, match="positions, and the base has 32768"):
+        lab.freeze(lab.edit("x", stage=[SCREEN | {"max_tokens": 40_000}]))
+    (lab.root / "ledger/x/scorer.py").write_text("def scor(task, reply): ...")
+    with pytest.raises(BadInput, match="has no function named score"):
+        lab.freeze(lab.edit("x", stage=[SCREEN | {"scorer": "scorer.py:score"}]))
+
+
+def test_repeating_a_command_leaves_its_finished_entries_be(lab):
+    lab.freeze([lab.assay("a"), lab.assay("b"), lab.edit("huge", edit={"size": "48%"})])
+    lab.run("a")
+    assert [len(view.runs) for view in lab.run(["a", "b", "huge"])] == [1, 1, 1]
+    with pytest.raises(BadInput, match="is finished"):
+        lab.run(["a", "b"])
+
+
 @pytest.mark.parametrize(
     ("scorer", "answer", "reply", "right"),
     [

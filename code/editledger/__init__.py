@@ -11,6 +11,7 @@ from editledger.errors import BadInput, CheckFailed, InvalidRun, LedgerError, Un
 if TYPE_CHECKING:
     from editledger.pages.site import site
     from editledger.workflow.authoring import init, new, note, withdraw
+    from editledger.workflow.batches import dry_run
     from editledger.workflow.building import build, export
     from editledger.workflow.champions import promote
     from editledger.workflow.comparing import compare
@@ -18,10 +19,11 @@ if TYPE_CHECKING:
     from editledger.workflow.freezing import freeze
     from editledger.workflow.importing import import_outcomes
     from editledger.workflow.planning import power
-    from editledger.workflow.pretesting import pretest, sweep
+    from editledger.workflow.pretesting import pretest
     from editledger.workflow.reading import list_entries, show, verify
-    from editledger.workflow.running import dry_run, run
+    from editledger.workflow.running import run
     from editledger.workflow.serving import server_command
+    from editledger.workflow.sweeping import sweep
 
 __all__ = [
     "BadInput", "CheckFailed", "InvalidRun", "LedgerError", "Unfinished",
@@ -32,6 +34,7 @@ __all__ = [
 _HOMES = {
     "pages.site": ["site"],
     "workflow.authoring": ["init", "new", "note", "withdraw"],
+    "workflow.batches": ["dry_run"],
     "workflow.building": ["build", "export"],
     "workflow.champions": ["promote"],
     "workflow.comparing": ["compare"],
@@ -39,9 +42,10 @@ _HOMES = {
     "workflow.freezing": ["freeze"],
     "workflow.importing": ["import_outcomes"],
     "workflow.planning": ["power"],
-    "workflow.pretesting": ["pretest", "sweep"],
+    "workflow.pretesting": ["pretest"],
     "workflow.reading": ["list_entries", "show", "verify"],
-    "workflow.running": ["dry_run", "run"],
+    "workflow.running": ["run"],
+    "workflow.sweeping": ["sweep"],
     "workflow.serving": ["server_command"],
 }
 

@@ -6,12 +6,13 @@ capture and every patch run in the same shapes.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from editledger.engine.core import Engine, Hook
+from editledger.engine.core import Engine
 from editledger.engine.score import picked
 from editledger.engine.tree import Tree, tagged
 from editledger.engine.walk import State, walk
@@ -65,7 +66,7 @@ class _Tails:
     def __init__(self, engine: Engine, items: list[_Item], site: str, blocks: Sequence[int]) -> None:
         self.engine, self.items, self._site = engine, items, site
         completions = [(i, item, tokens) for i, item in enumerate(items) for tokens in (item.main, item.object)]
-        engine.admit(item.prefix + tokens for _, item, tokens in completions)
+        engine.tokens.admit(item.prefix + tokens for _, item, tokens in completions)
         tree = Tree([[*item.prefix[:-1], tagged(item.prefix[-1], i), *tokens[:-1]] for i, item, tokens in completions])
         scored = [path[len(item.prefix) - 1 :] for path, (_, item, _) in zip(tree.paths, completions, strict=True)]
         self.nouns = np.array([nodes[0] for nodes in scored[::2]])
@@ -77,9 +78,16 @@ class _Tails:
         self._rows = np.searchsorted(self.walk.nodes, np.concatenate(scored))
         self._targets = np.concatenate([tokens for _, _, tokens in completions])
         self._ends = np.cumsum([len(nodes) for nodes in scored])[:-1]
-        self._state = self.walk.start()
         taps, self._captured = self.walk.capture([self._path(block) for block in blocks], self.nouns)
-        self.baseline = self._score(self._state, taps)
+        self._resume: dict[int, State] = {}
+        state = self.walk.start()
+        for block in blocks:  # a patch of a block's output needs only the blocks after it
+            self._resume[block] = state = self.walk.advance(state, block + (site == "block"), taps)
+        self._final = self.walk.finish(state, taps)
+
+    @cached_property
+    def baseline(self) -> list[Json]:
+        return self._scores(self._final)
 
     def _path(self, block: int) -> str:
         return self.engine.architecture.site(block, self._site)
@@ -89,17 +97,15 @@ class _Tails:
         return self._captured[self._path(block)]
 
     def patched(self, block: int, values: Tensor) -> list[Json]:
-        """Blocks must come in rising order: the unpatched run is carried along to each."""
-        self._state = self.walk.advance(self._state, block)
         taps, arrived = self.walk.capture([self._path(block)], self.nouns)
-        scores = self._score(self._state, [self.walk.patch(self._path(block), self.nouns, values), *taps])
+        final = self.walk.finish(self._resume[block], [self.walk.patch(self._path(block), self.nouns, values), *taps])
         # A dead hook would pass the identity check.
         if not torch.equal(arrived[self._path(block)], values):
             raise InvalidRun(f"A patch at block {block} did not arrive.")
-        return scores
+        return self._scores(final)
 
-    def _score(self, state: State, hooks: list[Hook]) -> list[Json]:
-        values = np.split(picked(self.engine, self.walk.finish(state, hooks), self._rows, self._targets), self._ends)
+    def _scores(self, final: Tensor) -> list[Json]:
+        values = np.split(picked(self.engine, final, self._rows, self._targets), self._ends)
         return [
             {
                 "main_logp": main.sum(),
@@ -141,9 +147,7 @@ def _in_groups(
     return engine.within_memory(lambda: [row for group in groups for row in work(group)])
 
 
-def sweep(
-    engine: Engine, assay: Assay, families: Sequence[Family], tick: Callable[[], None] = lambda: None
-) -> list[Json]:
+def sweep(engine: Engine, assay: Assay, families: Sequence[Family]) -> list[Json]:
     """Baselines, and cross patches at every block but the last, which feeds the readout directly."""
     blocks = range(len(engine.blocks) - 1)
     if not blocks:
@@ -154,7 +158,6 @@ def sweep(
         rows = list(tails.rows("baseline", None, tails.baseline))
         for block in blocks:
             rows += tails.cross(block)
-            tick()
         return rows
 
     return _in_groups(engine, families, work)

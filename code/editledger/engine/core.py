@@ -1,6 +1,6 @@
 """One loaded base, and the few ways in which the schedulers reach into it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -18,8 +18,8 @@ Hook = tuple[str, Callable[[Tensor, Tensor], Tensor]]
 BlockCall = tuple[tuple[Any, ...], dict[str, Any]]
 T = TypeVar("T")
 
-_LOGITS = 1 << 24
-"""Logits in memory at once."""
+_LOGITS = {"cpu": 7_500_000, "cuda": 1 << 27}
+"""In memory at once. Below 32 MB the C allocator reuses a buffer; above, each one is paged in anew."""
 _STATES = 1 << 26
 """Hidden values in one tree, unless a single sequence has more."""
 
@@ -54,17 +54,6 @@ class Engine:
 
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.device)
-
-    def admit(self, sequences: Iterable[Sequence[int]], more: int = 0) -> None:
-        limit = getattr(self.config, "max_position_embeddings", None)
-        for tokens in sequences:
-            if not tokens:
-                raise BadInput("A prompt has no tokens.")
-            if limit and len(tokens) + more > limit:
-                start = self.tokens.decode(tokens[:12])
-                raise BadInput(f"{start!r}... needs {len(tokens) + more} positions, and the base has {limit}.")
-            if min(tokens) < 0 or max(tokens) >= self.vocabulary:
-                raise BadInput(f"Token ids must lie between 0 and {self.vocabulary - 1} for this base.")
 
     @contextmanager
     def hooked(self, hooks: Iterable[Hook]) -> Iterator[None]:
@@ -124,7 +113,7 @@ class Engine:
 
     @property
     def head_rows(self) -> int:
-        return max(1, _LOGITS // self.vocabulary // self._thrift)
+        return max(1, _LOGITS.get(self.device.type, 1 << 24) // self.vocabulary // self._thrift)
 
     @property
     def chunk_tokens(self) -> int:

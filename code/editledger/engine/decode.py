@@ -25,7 +25,7 @@ class _Row:
 def decode(engine: Engine, updates: Updates, requests: Sequence[Request], temperature: float = 0) -> list[list[Ids]]:
     """Each request's reply under each arm, with the token that ended it."""
     for request in requests:
-        engine.admit([request.prompt], request.budget - 1)
+        engine.tokens.admit([request.prompt], request.budget - 1)
     replies: list[list[Ids]] = [[[] for _ in range(updates.arms)] for _ in requests]
     length = max(len(request.prompt) + request.budget for request in requests)
     slots = (PlainSlots if engine.plain else Slots)(engine, updates, len(requests), length)

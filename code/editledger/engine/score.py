@@ -33,7 +33,7 @@ class Visit:
 def visits(engine: Engine, sequences: Sequence[Ids], positions: Sequence[Sequence[int]]) -> Iterator[Visit]:
     first = np.cumsum([0, *map(len, positions)])
     wanted = [i for i, at in enumerate(positions) if len(at)]
-    engine.admit(sequences[i] for i in wanted)
+    engine.tokens.admit(sequences[i] for i in wanted)
     needed = [sequences[i][: max(positions[i]) + 1] for i in wanted]
     for group in forests(needed, engine.tree_tokens):
         tree = Tree([needed[i] for i in group])
@@ -66,7 +66,8 @@ def head_batches(engine: Engine, rows: Array) -> Iterator[tuple[slice, Array, Te
 def next_token(engine: Engine, hidden: Tensor, updates: Updates | None = None, arm: int = 0) -> Tensor:
     """Log-probabilities over the vocabulary."""
     with engine.hooked(hook for hook in (updates.of_arm(arm) if updates else ()) if hook[0] == "lm_head"):
-        return engine.logits(hidden).log_softmax(-1)
+        logits = engine.logits(hidden)
+    return torch.log_softmax(logits, -1, out=logits)
 
 
 def picked(

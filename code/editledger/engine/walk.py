@@ -1,6 +1,6 @@
 """A tree's way through the blocks: a block at a time, so that only that block's keys and values are held."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -47,10 +47,15 @@ class Walk:
             self._chunks = [_Chunk(self.engine, self.tree, nodes) for nodes in parts]
         return State(0, [chunk.embeddings for chunk in self._chunks])
 
-    def advance(self, state: State, stop: int, hooks: Iterable[Hook] = (), *, keep: bool = False) -> State:
+    def advance(self, state: State, stop: int, hooks: Sequence[Hook] = (), *, keep: bool = False) -> State:
         """Run the blocks before `stop`. With `keep`, the state holds every layer's keys and values."""
         engine = self.engine
         hidden, cache = list(state.hidden), dict(state.cache)
+        for path, hook in hooks:  # the block that made this state does not run again, but its hooks do
+            if path == engine.architecture.site(state.layer - 1, "block"):
+                for i, chunk in enumerate(self._chunks):
+                    self.current = chunk.nodes
+                    hidden[i] = hook(hidden[i], hidden[i])
         with engine.hooked(hooks):
             for layer in range(state.layer, stop):
                 if layer in self.context and engine.kv_source[layer] == layer:
@@ -64,7 +69,7 @@ class Walk:
                     cache.pop(layer, None)
         return State(stop, hidden, cache)
 
-    def finish(self, state: State, hooks: Iterable[Hook] = (), stop: int | None = None) -> Tensor:
+    def finish(self, state: State, hooks: Sequence[Hook] = (), stop: int | None = None) -> Tensor:
         """The output of the last block run, a row for each of `nodes`."""
         return torch.cat(self.advance(state, stop or len(self.engine.blocks), hooks).hidden, 1)[0]
 
@@ -153,10 +158,10 @@ class PlainWalk(Walk):
     def start(self) -> State:
         return State()
 
-    def advance(self, state: State, stop: int, hooks: Iterable[Hook] = (), *, keep: bool = False) -> State:
+    def advance(self, state: State, stop: int, hooks: Sequence[Hook] = (), *, keep: bool = False) -> State:
         return State()
 
-    def finish(self, state: State, hooks: Iterable[Hook] = (), stop: int | None = None) -> Tensor:
+    def finish(self, state: State, hooks: Sequence[Hook] = (), stop: int | None = None) -> Tensor:
         engine, tree = self.engine, self.tree
         last = engine.architecture.site((stop or len(engine.blocks)) - 1, "block")
         taps, found = self.capture([last], self.nodes)

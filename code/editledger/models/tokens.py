@@ -1,6 +1,6 @@
 """Text to tokens, exactly as the base will see them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -41,7 +41,9 @@ class Tokens:
     def __init__(self, checkpoint: Checkpoint) -> None:
         from transformers import AutoTokenizer
 
-        self._checkpoint = checkpoint
+        from editledger.models.loading import model_config
+
+        self._checkpoint, self._config = checkpoint, model_config(checkpoint).get_text_config()
         if not any(
             (checkpoint.folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")
         ):
@@ -56,6 +58,18 @@ class Tokens:
         configs = [self._checkpoint.config, read_json(generation) if generation.is_file() else {}]
         named = [self.tokenizer.eos_token_id, *(config.get("eos_token_id") for config in configs)]
         return frozenset(t for ids in named if ids is not None for t in (ids if isinstance(ids, list) else [ids]))
+
+    def admit(self, sequences: Iterable[Sequence[int]], more: int = 0) -> None:
+        """Refuse what the base cannot read, with room for `more` tokens."""
+        vocabulary, limit = self._config.vocab_size, getattr(self._config, "max_position_embeddings", None)
+        for tokens in sequences:
+            if not tokens:
+                raise BadInput("A prompt has no tokens.")
+            if min(tokens) < 0 or max(tokens) >= vocabulary:
+                raise BadInput(f"Token ids must lie between 0 and {vocabulary - 1} for this base.")
+            if limit and len(tokens) + more > limit:
+                start = self.decode(tokens[:12])
+                raise BadInput(f"{start!r}... needs {len(tokens) + more} positions, and the base has {limit}.")
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
         return self.tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"] if texts else []
@@ -83,6 +97,12 @@ class Tokens:
             # Without a BOS or a context, nothing predicts the first token.
             found.append((whole, len(head)) if head else ([*sorted(self.stops)[:1], *whole], 1))
         return found
+
+    def choices(self, tasks: Sequence[Task]) -> list[tuple[Ids, int]]:
+        """Every choice of every task. One with no context follows a space, as in lm-eval and in running text."""
+        return self.continued(
+            [(t.prompt or "", c if t.prompt or c[:1].isspace() else f" {c}") for t in tasks for c in t.choices]
+        )
 
     def chat(self, messages: Sequence[Json], tools: Sequence[Json] | None = None, *, prompt: bool = True) -> str:
         if not self.tokenizer.chat_template:

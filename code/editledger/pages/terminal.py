@@ -17,13 +17,14 @@ if TYPE_CHECKING:
     from editledger.verdicts.standing import Standing
     from editledger.verdicts.view import View
     from editledger.workflow.authoring import Created
+    from editledger.workflow.batches import Cost
     from editledger.workflow.building import Built, Exported
     from editledger.workflow.champions import Promoted
     from editledger.workflow.comparing import Comparison
     from editledger.workflow.fitting import Fitted
-    from editledger.workflow.pretesting import Pretested, Swept
+    from editledger.workflow.pretesting import Pretested
     from editledger.workflow.reading import Verification
-    from editledger.workflow.running import Cost
+    from editledger.workflow.sweeping import Swept
 
 
 def _about(name: str, *said: str | Span) -> Text:

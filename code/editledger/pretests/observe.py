@@ -32,7 +32,7 @@ def observe(
     named = protocol.group | ({} if protocol.watch is None else {"watch": [protocol.watch]})
     groups = {name: sorted({reader.token(token) for token in tokens}) for name, tokens in named.items()}
     margins = {name: [reader.token(token) for token in pair] for name, pair in protocol.margin.items()}
-    engine.admit([*groups.values(), *margins.values()])
+    engine.tokens.admit([*groups.values(), *margins.values()])
     updates = Updates(engine, list(arms.values()))
     figures = engine.within_memory(lambda: _figures(engine, updates, points, groups, margins))
 

@@ -1,11 +1,14 @@
 """Field types that several tables of an entry share."""
 
 import re
+from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 MOST_LAYERS = 4096
+_PLAUSIBLE = 0.25
+"""A larger size is more likely a percentage that lost its sign."""
 
 
 class Table(BaseModel):
@@ -30,10 +33,14 @@ def _layers(written: Any) -> Any:
 
 def _fraction(written: Any) -> Any:
     if isinstance(written, str) and written.strip().endswith("%"):
-        return float(written.strip().removesuffix("%").strip() + "e-2")
-    if isinstance(written, int | float) and written > 0.25:
+        return written.strip().removesuffix("%").strip() + "e-2"
+    if isinstance(written, int | float) and written > _PLAUSIBLE:
         raise ValueError(f'{written} would be {written:.0%}. Write "{written}%" or "{written:.0%}".')
     return written
+
+
+def _as_written(fraction: float) -> float | str:
+    return f"{Decimal(repr(fraction)).scaleb(2):f}%" if fraction > _PLAUSIBLE else fraction
 
 
 def _inside(path: str) -> str:
@@ -48,7 +55,9 @@ Layers = Annotated[
     Field(min_length=1),
     BeforeValidator(_layers, json_schema_input_type=str | int | list[int]),
 ]
-Fraction = Annotated[float, Field(ge=0), BeforeValidator(_fraction, json_schema_input_type=str | float)]
+Fraction = Annotated[
+    float, Field(ge=0), BeforeValidator(_fraction, json_schema_input_type=str | float), PlainSerializer(_as_written)
+]
 Material = Annotated[str, Field(min_length=1), AfterValidator(_inside)]
 Function = Annotated[str, Field(pattern=r"^\w+\.py:\w+$")]
 Word = Annotated[str, Field(pattern=r"^[\w+<>=:-]+$")]

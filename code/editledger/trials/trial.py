@@ -9,7 +9,7 @@ from editledger.errors import BadInput, suggest
 from editledger.formats.functions import load_function
 from editledger.formats.tasks import Task
 from editledger.models.positions import Reader
-from editledger.models.tokens import Request
+from editledger.models.tokens import Request, Tokens
 from editledger.record.files import Json, sha256
 from editledger.schema.protocol import Protocol
 from editledger.schema.stages import Stage
@@ -51,6 +51,14 @@ def check_tasks(stage: Stage, tasks: Sequence[Task]) -> None:
                 raise BadInput(f"Task {task.id} names the scorer {task.scorer!r}. {suggest(task.scorer, BUILT_IN)}")
             if not task.answers and (task.scorer or stage.scorer) in BUILT_IN:
                 raise BadInput(f"Task {task.id} in {stage.tasks} has no `answers`, so it could never be solved.")
+
+
+def check_prompts(stage: Stage, tasks: Sequence[Task], tokens: Tokens) -> None:
+    if tasks[0].kind == "choice":
+        tokens.admit(ids for ids, _ in tokens.choices(tasks))
+    else:
+        for task, prompt in zip(tasks, tokens.prompts(tasks, stage.chat), strict=True):
+            tokens.admit([prompt], (task.max_tokens or stage.max_tokens) - 1)
 
 
 def run_shard(backend: Backend, trial: Trial, tasks: Sequence[Task], arms: Sequence[str]) -> list[Json]:
@@ -100,11 +108,7 @@ def _replies(backend: Backend, trial: Trial, tasks: Sequence[Task], arms: Sequen
 
 
 def _choices(backend: Backend, trial: Trial, tasks: Sequence[Task], arms: Sequence[str]) -> Iterator[Json]:
-    # A sentence with no context follows a space, as it does in lm-eval and in running text.
-    pairs = [
-        (task.prompt or "", c if task.prompt or c[:1].isspace() else f" {c}") for task in tasks for c in task.choices
-    ]
-    scores = iter(backend.score(arms, backend.tokens.continued(pairs)))
+    scores = iter(backend.score(arms, backend.tokens.choices(tasks)))
     for task in tasks:
         for arm, sums in zip(
             arms, zip(*(next(scores).sum(1).tolist() for _ in task.choices), strict=True), strict=True

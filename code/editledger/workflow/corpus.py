@@ -38,7 +38,7 @@ def corpus(experiment: Experiment, source: Source) -> Corpus:
     if tasks[0].kind == "outside":
         raise BadInput(f"The tasks in {source.tasks} have no `prompt` or `messages` to write transcripts from.")
     if tasks[0].kind == "choice":  # every choice, right or not: no outcome label is read
-        pairs = experiment.engine.tokens.continued([(task.prompt or "", c) for task in tasks for c in task.choices])
+        pairs = experiment.engine.tokens.choices(tasks)
         owners = [task.id for task in tasks for _ in task.choices]
         return Corpus([Call(task, *pair) for task, pair in zip(owners, pairs, strict=True)], used)
 

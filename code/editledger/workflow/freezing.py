@@ -7,7 +7,9 @@ from pathlib import PurePosixPath
 from editledger.edits.factors import cosine, norm
 from editledger.errors import BadInput, LedgerError, suggest
 from editledger.formats.families import read_families
+from editledger.formats.functions import load_function
 from editledger.formats.tasks import read_tasks
+from editledger.models.tokens import Tokens
 from editledger.record.environment import environment
 from editledger.record.events import Event, Record, records
 from editledger.record.files import Json, json_bytes, sha256_file, write_atomic
@@ -16,7 +18,7 @@ from editledger.schema.entry import Entry, Prediction
 from editledger.schema.measures import assay_names, stage_names
 from editledger.schema.recipes import Custom
 from editledger.schema.stages import SCORERS, Stage
-from editledger.trials.trial import check_tasks
+from editledger.trials.trial import check_prompts, check_tasks
 from editledger.verdicts.power import stage_power
 from editledger.verdicts.predictions import of_references
 from editledger.verdicts.runs import RULES, measures_of
@@ -141,6 +143,10 @@ def _resolved(experiment: Experiment) -> tuple[Entry, dict[str, int]]:
     for stage in entry.stage:
         tasks = read_tasks(experiment.material(stage.tasks))
         check_tasks(stage, tasks)
+        if tasks[0].kind != "outside" and not stage.harness:
+            check_prompts(stage, tasks, Tokens(experiment.checkpoint))
+            if stage.scorer not in SCORERS:
+                load_function(stage.scorer, experiment.source(stage.scorer))
         experiment.protocol(entry.protocol_of(stage))
         confirming, built = stage.name == "confirm", experiment.edit.controls
         sizes[stage.name] = (stage.limit or min(_POOL, len(tasks))) if confirming else len(tasks)

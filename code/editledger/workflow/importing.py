@@ -12,11 +12,12 @@ from editledger.record.workspace import Where
 from editledger.verdicts.runs import plan_of, rows_of
 from editledger.verdicts.standing import open_run
 from editledger.verdicts.view import View, view
+from editledger.workflow.batches import stage_due
 from editledger.workflow.bench import Bench
 from editledger.workflow.comparing import Files, outcome_rows, paths_of, require_same_documents
 from editledger.workflow.experiment import Experiment, working_on
 from editledger.workflow.planning import begin, plan_stage
-from editledger.workflow.running import Running, stage_due
+from editledger.workflow.shards import Running
 
 
 def import_outcomes(

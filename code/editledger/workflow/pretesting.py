@@ -1,18 +1,10 @@
-"""pretest and sweep: what can be learnt of an edit before the freeze, from fit and check data alone."""
+"""pretest: what can be learnt of an edit before the freeze, from the check split alone."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import product
-from typing import Any
+from dataclasses import dataclass
 
-from pydantic import ValidationError
-
-from editledger.edits.build import Arms, build, build_imported
-from editledger.edits.checker import check
-from editledger.edits.directions import Directions
+from editledger.edits.build import Arms
 from editledger.edits.factors import Adapter, stack, zeros_like
-from editledger.edits.lora import read_lora
 from editledger.errors import BadInput
 from editledger.formats.tables import read_text
 from editledger.record.environment import environment
@@ -21,16 +13,14 @@ from editledger.record.files import Json, sha256_json
 from editledger.record.workspace import Where
 from editledger.schema.entry import Pretest, materials_of
 from editledger.schema.measures import Measures
-from editledger.schema.recipes import Edit, Imported, Placed, Source
+from editledger.schema.recipes import Source
 from editledger.schema.stages import arm_names
 from editledger.verdicts.runs import measures_of, pretest_result
 from editledger.workflow.adapters import adapters, champion, edit_of, ensure_build
 from editledger.workflow.bench import Bench, Progress
 from editledger.workflow.corpus import Corpus, corpus
 from editledger.workflow.experiment import Experiment, working_on
-from editledger.workflow.fitting import ensure_fit, study_of
-
-MOST_VARIANTS = 200
+from editledger.workflow.fitting import ensure_fit
 
 
 @dataclass(frozen=True)
@@ -43,14 +33,6 @@ class Pretested:
     cells: list[Json]
     """Worst first."""
     worst: list[Json]
-
-
-@dataclass(frozen=True)
-class Swept:
-    name: str
-    variants: list[Json]
-    tried: int
-    """In all of the entry's sweeps."""
 
 
 def settings_of(experiment: Experiment) -> Pretest:
@@ -68,7 +50,7 @@ def settings_of(experiment: Experiment) -> Pretest:
     return own.model_copy(update={"controls": min(own.controls, edit.controls)})
 
 
-def _observe(
+def observed_on(
     experiment: Experiment, settings: Pretest, read: Corpus, beneath: Adapter, arms: Arms, others: Arms
 ) -> Json:
     from editledger.pretests.observe import observe
@@ -123,7 +105,7 @@ def ensure_pretest(experiment: Experiment) -> Event:
     read = corpus(experiment, settings)
     experiment.bench.tell(f"Pre-testing {experiment.name}")
     arms = adapters(experiment, arm_names(0, settings.controls))
-    observed = _observe(experiment, settings, read, champion(experiment), arms, others)
+    observed = observed_on(experiment, settings, read, champion(experiment), arms, others)
     data = pretest_result(observed, settings) | {
         "inputs": inputs,
         "settings": settings.model_dump(mode="json"),
@@ -135,114 +117,3 @@ def ensure_pretest(experiment: Experiment) -> Event:
     }
     raw = experiment.record.store("pretest", ".json", json.dumps(observed, separators=(",", ":")).encode())
     return experiment.record.append("pretest", data, raw | read.written)
-
-
-def sweep(
-    entry: str,
-    *,
-    sizes: Sequence[float | str] = (),
-    signs: Sequence[int] = (),
-    ranks: Sequence[int] = (),
-    layers: Sequence[str] = (),
-    workspace: Where = ".",
-    device: str | None = None,
-    progress: Progress | None = None,
-) -> Swept:
-    """Pre-test every combination of these, each beside one control. The entry itself is not changed."""
-    with working_on(Bench(workspace, device, progress), entry) as [experiment]:
-        experiment.require_draft("sweep")
-        edit, settings = experiment.edit, settings_of(experiment)
-        if set(signs) - {1, -1}:
-            raise BadInput("A sign is 1 or -1.")
-        axes = {"layers": layers, "rank": ranks, "sign": signs, "size": sizes}
-        axes = {name: list(dict.fromkeys(values)) for name, values in axes.items() if values}
-        changes = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-        if not axes or len(changes) > MOST_VARIANTS:
-            raise BadInput(f"Give sizes, signs, ranks or layers that make 1 to {MOST_VARIANTS} variants.")
-        variants = [_variant(edit, change) for change in changes]
-
-        fits = _Fits(experiment, variants)
-        same_source = isinstance(edit, Source) and all(
-            getattr(edit, k) == getattr(settings, k) for k in ("transcripts", "tasks", "max_tokens")
-        )
-        read, beneath, rows = (
-            fits.read if same_source else corpus(experiment, settings),
-            champion(experiment),
-            [],
-        )
-        for done, (change, variant) in enumerate(zip(changes, variants, strict=True)):
-            experiment.bench.tell(f"Sweeping {experiment.name}", done, len(variants))
-            arms, figures = fits.arms(variant)
-            observed = _observe(experiment, settings, read, beneath, arms, {})
-            rows.append(_row(change, figures, pretest_result(observed, settings), observed["target"]))
-        data = {"variants": rows, "transcripts": read.key, "tasks": sorted({*fits.read.tasks, *read.tasks})}
-        experiment.record.append("sweep", data, read.written)
-        return Swept(
-            experiment.name,
-            rows,
-            sum(len(event.data["variants"]) for event in experiment.record.all("sweep")),
-        )
-
-
-def _variant(edit: Edit, change: Json) -> Edit:
-    fields: dict[str, Any] = edit.model_dump() | {"controls": min(edit.controls, 1)}
-    for name, value in change.items():
-        if name == "sign":
-            fields["gain"] = value * (abs(edit.gain) or 1)
-        elif name not in fields:
-            raise BadInput(f"The recipe {edit.recipe} has no {name} to sweep.")
-        else:
-            fields |= {name: value} | ({"largest": None} if name == "size" else {})
-    try:
-        return type(edit).model_validate(fields)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise BadInput(
-            f"Cannot sweep {first['loc'][0]} {first['input']!r}: {first['msg'].removeprefix('Value error, ')}"
-        ) from None
-
-
-class _Fits:
-    """Variants that differ only in dose share a fit, and all fits share one capture."""
-
-    def __init__(self, experiment: Experiment, variants: list[Edit]) -> None:
-        self.experiment, self.read = experiment, Corpus()
-        self._fitted: dict[str, Directions] = {}
-        if isinstance(edit := experiment.edit, Placed):
-            from editledger.recipes.study import writers_of
-
-            also = [
-                w for v in variants if isinstance(v, Placed) and v.layers for w in writers_of(v, experiment.checkpoint)
-            ]
-            study, self.read = study_of(experiment, edit)
-            self._study = replace(study, also=also)
-
-    def arms(self, variant: Edit) -> tuple[Arms, Json]:
-        checkpoint, directions = self.experiment.checkpoint, Directions()
-        if isinstance(variant, Imported):
-            arms = build_imported(
-                read_lora(self.experiment.workspace.path(variant.adapter), checkpoint), variant, checkpoint
-            )
-        else:
-            from editledger.recipes.catalogue import fit_recipe
-
-            placed = variant.model_copy(update={"layers": variant.layers or self._study.edit.layers})
-            if (key := placed.model_dump_json(include={"layers", "rank"})) not in self._fitted:
-                self._fitted[key] = fit_recipe(replace(self._study, edit=placed), self.experiment.source).directions
-            arms = build(directions := self._fitted[key], variant, checkpoint)
-        return arms, check(arms, directions, variant, checkpoint)["edit"]
-
-
-def _row(change: Json, figures: Json, result: Json, target: str | None) -> Json:
-    def value(name: str) -> float | None:
-        return float(result["measures"][name]["value"]) if name in result["measures"] else None
-
-    return {
-        "change": change,
-        "size": figures["size"],
-        "verdict": result["verdict"],
-        "target_effect": value(f"{target or 'all'}.d_logp"),
-        "damage": value("damage"),
-        "worst_kl": value("worst_kl"),
-        "worst_cell": result["details"]["worst_cell"],
-    }

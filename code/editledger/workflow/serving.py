@@ -8,9 +8,9 @@ from editledger.backends.shelf import Shelf
 from editledger.edits.factors import stack
 from editledger.errors import BadInput
 from editledger.record.workspace import Where
+from editledger.workflow.batches import stage_due
 from editledger.workflow.bench import Bench
 from editledger.workflow.experiment import Experiment
-from editledger.workflow.running import stage_due
 from editledger.workflow.venues import trial_of
 
 
