@@ -74,9 +74,10 @@ def test_pitfall_16_every_raw_score_equals_the_hook_references(base, tmp_path, f
     folder = tiny.save(tmp_path, "llama", rope_parameters=DYNAMIC_ROPE) if family == "plain" else base(family)
     engine, assay = start_engine(Checkpoint(folder), "float32", "cpu"), Assay(kind="npz", materials="-", site=site)
     assert bool(engine.plain) == (family == "plain")
-    sweep, controlled = npz.sweep(engine, assay, FAMILIES), npz.evaluate(engine, assay, FAMILIES, 2)
+    ours = npz.Npz(engine, assay)
+    sweep, controlled = ours.sweep(FAMILIES), ours.evaluate(FAMILIES, 2) + ours.evaluate(FAMILIES[:1], 2)
     assert {row["block"] for row in sweep} == {None, 0, 1, 2}
-    assert len(controlled) == 2 * 4 * 7
+    assert len(controlled) == 3 * 4 * 7
 
     reference = Reference(folder, site)
     for row in sweep + controlled:
@@ -111,7 +112,7 @@ def test_pitfall_16_every_raw_score_equals_the_hook_references(base, tmp_path, f
 def test_pitfall_21_an_identity_patch_changes_nothing_in_low_precision(base, family, form):
     checkpoint = Checkpoint(base(family))
     engine = start_engine(converted(checkpoint) if form == "nf4" else checkpoint, "bfloat16", "cpu")
-    rows = npz.evaluate(engine, Assay(kind="npz", materials="-"), FAMILIES, 1)
+    rows = npz.Npz(engine, Assay(kind="npz", materials="-")).evaluate(FAMILIES, 1)
     scores = {
         name: [row["main_logp"] for row in rows if row["intervention"] == name]
         for name in ("baseline", "identity", "cross")
@@ -249,7 +250,7 @@ def test_a_zero_control_direction_aborts(base):
     engine = start_engine(Checkpoint(base("llama")), "float32", "cpu")
     same_actor = replace(FAMILIES[0], lexical=FAMILIES[0].prefixes)
     with pytest.raises(InvalidRun, match="zero direction"):
-        npz.evaluate(engine, Assay(kind="npz", materials="-"), [same_actor], 1)
+        npz.Npz(engine, Assay(kind="npz", materials="-")).evaluate([same_actor], 1)
 
 
 def test_an_assay_frozen_after_its_test_families_were_seen_is_marked_reused(base, tmp_path):

@@ -79,6 +79,7 @@ class _Tails:
         self._targets = np.concatenate([tokens for _, _, tokens in completions])
         self._ends = np.cumsum([len(nodes) for nodes in scored])[:-1]
         taps, self._captured = self.walk.capture([self._path(block) for block in blocks], self.nouns)
+        self._crossed: dict[int, list[Json]] = {}
         self._resume: dict[int, State] = {}
         state = self.walk.start()
         for block in blocks:  # a patch of a block's output needs only the blocks after it
@@ -130,7 +131,7 @@ class _Tails:
     def cross(self, block: int) -> list[Json]:
         donors = [i ^ 1 for i in range(len(self.items))]  # the same verb, the other punctuation
         states = self.states(block)
-        scores = self.patched(block, states[donors])
+        scores = self._crossed[block] = self._crossed.get(block) or self.patched(block, states[donors])
         if scores == self.baseline and not torch.equal(states, states[donors]):
             raise InvalidRun(f"The cross patches at block {block} changed no score, so they did not arrive.")
         return list(self.rows("cross", block, scores, _positions([self.items[i] for i in donors])))
@@ -140,37 +141,39 @@ def _positions(donors: Sequence[_Item]) -> list[Json]:
     return [{"donor_position": len(item.prefix) - 1} for item in donors]
 
 
-def _in_groups(
-    engine: Engine, families: Sequence[Family], work: Callable[[Sequence[Family]], list[Json]]
-) -> list[Json]:
-    groups = [families[i : i + _FAMILIES_AT_ONCE] for i in range(0, len(families), _FAMILIES_AT_ONCE)]
-    return engine.within_memory(lambda: [row for group in groups for row in work(group)])
+class Npz:
+    def __init__(self, engine: Engine, assay: Assay) -> None:
+        self.engine, self.assay = engine, assay
+        self._swept: _Tails | None = None
+        """The last group swept, whose baseline and cross patches need not run again beside their controls."""
 
+    def sweep(self, families: Sequence[Family]) -> list[Json]:
+        """Baselines, and cross patches at every block but the last, which feeds the readout directly."""
+        if len(self.engine.blocks) < 2:
+            raise BadInput("The assay needs a model with at least two blocks.")
+        return self._in_groups(families, self._sweep)
 
-def sweep(engine: Engine, assay: Assay, families: Sequence[Family]) -> list[Json]:
-    """Baselines, and cross patches at every block but the last, which feeds the readout directly."""
-    blocks = range(len(engine.blocks) - 1)
-    if not blocks:
-        raise BadInput("The assay needs a model with at least two blocks.")
+    def evaluate(self, families: Sequence[Family], block: int) -> list[Json]:
+        """Baselines, and the cross patch beside its controls at one block."""
+        return self._in_groups(families, lambda group: self._evaluate(group, block))
 
-    def work(group: Sequence[Family]) -> list[Json]:
-        tails = _Tails(engine, _items(engine.tokens, group), assay.site, blocks)
-        rows = list(tails.rows("baseline", None, tails.baseline))
-        for block in blocks:
-            rows += tails.cross(block)
-        return rows
+    def _in_groups(self, families: Sequence[Family], work: Callable[[Sequence[Family]], list[Json]]) -> list[Json]:
+        groups = [families[i : i + _FAMILIES_AT_ONCE] for i in range(0, len(families), _FAMILIES_AT_ONCE)]
+        return self.engine.within_memory(lambda: [row for group in groups for row in work(group)])
 
-    return _in_groups(engine, families, work)
+    def _sweep(self, group: Sequence[Family]) -> list[Json]:
+        blocks, self._swept = range(len(self.engine.blocks) - 1), None
+        self._swept = tails = _Tails(self.engine, _items(self.engine.tokens, group), self.assay.site, blocks)
+        return [*tails.rows("baseline", None, tails.baseline), *(row for block in blocks for row in tails.cross(block))]
 
-
-def evaluate(engine: Engine, assay: Assay, families: Sequence[Family], block: int) -> list[Json]:
-    """Baselines, and the cross patch beside its controls at one block."""
-
-    def work(group: Sequence[Family]) -> list[Json]:
+    def _evaluate(self, group: Sequence[Family], block: int) -> list[Json]:
+        engine, assay = self.engine, self.assay
         items, others = _items(engine.tokens, group), _items(engine.tokens, group, lexical=True)
         for item, other in zip(items, others, strict=True):
             _require_aligned([item, other])
-        tails = _Tails(engine, items, assay.site, [block])
+        tails = (
+            self._swept if self._swept and self._swept.items == items else _Tails(engine, items, assay.site, [block])
+        )
         own = tails.states(block)
         rows = [*tails.rows("baseline", None, tails.baseline), *tails.cross(block)]
         rows += tails.rows("identity", block, tails.patched(block, own), _positions(items))
@@ -190,8 +193,6 @@ def evaluate(engine: Engine, assay: Assay, families: Sequence[Family], block: in
                 name, block, tails.patched(block, values), [a | b for a, b in zip(donors, norms, strict=True)]
             )
         return rows
-
-    return _in_groups(engine, families, work)
 
 
 def _gaussian(assay: Assay, item: _Item, block: int, name: str, width: int) -> np.ndarray:

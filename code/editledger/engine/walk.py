@@ -16,8 +16,8 @@ from editledger.models.stored import Array
 Cache = dict[int, Tensor]
 """By layer: keys and values as [2, heads, nodes, size]."""
 
-_TILE = 128
-"""Queries that attend together. Their mask is this wide and as long as their path."""
+_TILE = 256
+"""The most queries that attend together. Their mask is this wide and as long as their path."""
 _KEPT_MASK = 512
 
 
@@ -110,7 +110,8 @@ class _Chunk:
         self.embeddings, self.calls = engine.block_calls(
             engine.tensor(tree.token[nodes]), engine.tensor(tree.depth[nodes])
         )
-        self._tiles = np.array_split(nodes, -(-len(nodes) // _TILE))
+        tile = min(_TILE, max(48, tree.depth[nodes].max()))  # on short paths, most of a wide tile is masked
+        self._tiles = np.array_split(nodes, -(-len(nodes) // tile))
         self._views: dict[tuple[int, int | None], tuple[slice | Tensor, Tensor]] = {}
 
     def attend(self, cache: Cache, layer: int, q: Tensor, k: Tensor, v: Tensor, kernel: Kernel) -> Tensor:

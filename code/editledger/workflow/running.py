@@ -67,7 +67,7 @@ def _errors_recorded(running: list[Running]) -> Iterator[None]:
 
 
 def _run_assay(running: Running) -> None:
-    from editledger.assays import npz
+    from editledger.assays.npz import Npz
     from editledger.engine.start import describe
 
     experiment, record = running.experiment, running.experiment.record
@@ -75,14 +75,15 @@ def _run_assay(running: Running) -> None:
         return
     families, engine = read_families(experiment.material(assay.materials)), experiment.engine
     dev, test = ([family for family in families if family.split == split] for split in SPLITS)
+    npz = Npz(engine, assay)
     experiment.bench.tell(f"Sweeping the blocks of {experiment.name}")
     if not (selection := record.last("selection", run=running.start.hash)):
-        rows = npz.sweep(engine, assay, dev)
+        rows = npz.sweep(dev)
         selection = running.store("selection", "sweep", {"block": select(curve(rows))}, rows)
     # Only now, with the block on disk, does the model see a test family.
     for shard, split in enumerate((dev, test)):
         if not running.has(shard):
-            rows = npz.evaluate(engine, assay, split, selection.data["block"])
+            rows = npz.evaluate(split, selection.data["block"])
             running.store(
                 "shard", SPLITS[shard], {"shard": shard, "environment": environment(**describe(engine))}, rows
             )

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmark.child import Clock, Json
-from editledger.assays import npz
+from editledger.assays.npz import Npz
 from editledger.edits.factors import zeros_like
 from editledger.edits.lora import read_lora
 from editledger.engine.core import Engine
@@ -40,11 +40,12 @@ def assay(job: Json, clock: Clock) -> Json:
     clock.loaded()
     settings = Assay(kind="npz", materials="-", seed=job["seed"])
     dev, test = ([Family(**family) for family in job["families"] if family["split"] == split] for split in SPLITS)
-    npz.evaluate(engine, settings, dev[:1], len(engine.blocks) - 2)
+    npz = Npz(engine, settings)
+    npz.evaluate(dev[:1], len(engine.blocks) - 2)
     with clock.timing():
-        sweep = npz.sweep(engine, settings, dev)
+        sweep = npz.sweep(dev)
         block = select(effects := curve(sweep))
-        rows = [row for split in (dev, test) for row in npz.evaluate(engine, settings, split, block)]
+        rows = [row for split in (dev, test) for row in npz.evaluate(split, block)]
         measures = judge_assay(sweep, rows).measures
     names = [f"{split}.{name}" for split in SPLITS for name in ASSAY]
     return {"block": block, "curve": list(map(astuple, effects)), "measures": {n: astuple(measures[n]) for n in names}}
