@@ -86,6 +86,9 @@ def test_exit_statuses(lab, shell, monkeypatch):
     lab.freeze(lab.edit("x"))
     assert shell("show", "z") == (2, "", "editledger: There is no entry 'z'. Choose from: x.\n")
     assert json.loads(shell("show", "z", "--json")[1])["status"] == 2
+    assert json.loads(shell("shwo", "--json")[1])["status"] == 2
+    assert shell("run", "x", "--device", "nothing")[0] == shell("init", "materials/protocol.toml")[0] == 2
+    assert lab.show("x").state == "frozen"
     with monkeypatch.context() as patch:
         patch.setattr(Updates, "of_arm", lambda updates, arm: [])
         assert shell("run", "x")[0] == 1
@@ -104,8 +107,10 @@ def test_exit_statuses(lab, shell, monkeypatch):
         ("rank = 2", "rnak = 2", "line .*Did you mean 'rank'"),
         ("rank = 2", "rank = 'two'", "edit.rank"),
         ("rank = 2", "rank = ", "line"),
+        ("max_tokens = 6", "scorer = 'contain'", "Did you mean 'contains'"),
+        ("size = 0.02", "size = '0,5%'", "'0,5%' is no percentage"),
         ('layers = "1-3"', 'layers = "3-1"', "no range of layers"),
-        ("screen.jsonl", "scren.jsonl", "Did you mean 'screen.jsonl'"),
+        ("screen.jsonl", "scren.jsonl", "Did you mean 'materials/screen.jsonl'"),
         ('name = "screen"', 'name = "confirm"', 'named "screen"'),
         ("materials/screen.jsonl", "materials/protocol.toml", "protocol.toml"),
         ('model = "', 'model = "/no/such', "There is no model"),

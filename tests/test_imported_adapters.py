@@ -114,6 +114,7 @@ def test_an_imported_adapter_is_pinned_by_its_hash(lab, base):
     rewrite(folder, lambda tensors: {k: 2 * v for k, v in tensors.items()})
     with pytest.raises(CheckFailed, match=f"materials/lora/{WEIGHTS} has changed"):
         lab.build("x")
+    assert f"x cannot be rebuilt: materials/lora/{WEIGHTS} has changed" in lab.verify().warnings[0]
 
 
 @pytest.mark.parametrize("setting", [{"use_dora": True}, {"init_lora_weights": "pissa_niter_4"}, {"bias": "all"}])

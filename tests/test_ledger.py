@@ -262,6 +262,8 @@ def test_rival_runs_are_reported(clones):
     ours.run("common"), theirs.run("common")
     merge()
     assert "common has rival runs of its screen" in ours.verify().problems[0]
+    ours.withdraw("common", "It was run twice.")
+    assert ours.verify().ok
 
 
 def test_rival_promotions_are_a_conflict_until_one_is_withdrawn(clones):

@@ -195,6 +195,13 @@ def test_a_recipe_that_cannot_work_says_why(lab, table, message):
         lab.fit(lab.edit("x", edit=table))
 
 
+def test_a_slip_that_makes_the_target_its_own_foil_is_refused(lab):
+    protocol = lab.root / FITTED["protocol"]
+    protocol.write_text(protocol.read_text().replace('not_next = ["<eos>"]', 'not_next = ["<EOS>"]'))
+    with pytest.raises(BadInput, match="both the protocol's target and its foil"):
+        lab.fit(lab.edit("x"))
+
+
 @pytest.fixture
 def tokens(base):
     return Tokens(Checkpoint(base("llama")))

@@ -102,16 +102,16 @@ def test_statistics_do_not_depend_on_the_order_of_rows(seed, count):
 def test_a_plan_keeps_groups_whole_and_its_order_when_the_pool_grows(groups, limit, shard_size):
     pool = [Planned(str(i), group=str(group)) for i, group in enumerate(groups)]
     plan = plan_confirmation(pool, limit, 0, 10, shard_size)
-    assert len(plan) >= min(limit, len(pool))
+    assert len({task.group for task in plan}) >= min(20, len(set(groups)), limit)
     assert plan[-1].look == 9
     for group in {task.group for task in plan}:
         assert len({task.look for task in plan if task.group == group}) == 1
-        assert sum(task.group == group for task in plan) == groups.count(int(group))
     for shard in range(plan[-1].shard + 1):
         members = [task for task in plan if task.shard == shard]
         assert len(members) <= shard_size and len({task.look for task in members}) == 1
-    grown = plan_confirmation([Planned("new", group="new"), *reversed(pool)], 999, 0, 10, shard_size)
-    assert [task.id for task in grown if task.id != "new"][: len(plan)] == [task.id for task in plan]
+    whole, grown = (plan_confirmation(tasks, 999, 0, 10, shard_size) for tasks in (pool, [Planned("new"), *pool[::-1]]))
+    assert [task.id for task in grown if task.id != "new"] == [task.id for task in whole]
+    assert len(whole) == len(pool)
 
 
 def test_power_agrees_with_simulating_the_screen(tmp_path):

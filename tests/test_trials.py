@@ -179,6 +179,11 @@ def test_repeating_a_command_leaves_its_finished_entries_be(lab):
         ("contains", "Paris", "Parisian", False),
         ("contains", "5", "It is 5.", True),
         ("contains", "5", "15, 5.5, 0.5 or 5,000", False),
+        ("contains", "5", "-5, \u22125, .5 or 1/5", False),
+        ("contains", "5", "From 2-5", True),
+        ("number", "0.5", "So it is 1/2", True),
+        ("number", "0.5", "So it is .5", True),
+        ("number", "5", "\u22125", False),
         ("contains", "C++", "Use C++!", True),
         ("contains", "東京", "首都は東京です", True),
         ("exact", "New York", " new  york. ", True),
@@ -204,5 +209,8 @@ def test_pitfall_14_a_continuation_is_scored_exactly_or_refused(base):
     assert tokens.continued([("of ", "the")]) == tokens.continued([("of", " the")])
     with pytest.raises(BadInput, match="One token spans"):
         tokens.continued([("of t", "he")])
+    assert tokens.choices([Task(prompt="Answer:", choices=("the",))]) == tokens.continued([("Answer:", " the")])
+    with pytest.raises(BadInput, match="would run together"):
+        tokens.choices([Task(prompt="It is", choices=("Paris",))])
     with pytest.raises(BadInput, match="empty continuation"):
         tokens.continued([("of", "")])

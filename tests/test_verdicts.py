@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from peft import PeftModel
 import editledger
 import tiny
 from editledger import BadInput
+from editledger.backends.local import Local
 from editledger.edits.directions import read_directions
 from editledger.edits.lora import read_lora
 from editledger.models.checkpoint import Checkpoint
@@ -130,6 +132,7 @@ def test_imports_name_missing_and_foreign_tasks_and_never_cross_batches(lab):
         take([*rows, rows[3]])
     assert lab.show("x").state == "frozen"
     assert take(rows).state == take(rows).state == "running"
+    assert lab.show("x").next == "editledger import x --stage screen --batch b --arm reference FILE"
     with pytest.raises(BadInput, match="cannot be replaced"):
         take([row | {"solved": 0} for row in rows])
     with pytest.raises(BadInput, match="different batches are never compared"):
@@ -185,8 +188,58 @@ def test_tasks_not_reached_stay_fresh_and_a_pool_can_grow_or_be_reused(lab):
     assert lab.outcomes(reusing, "confirm", edit_alone).labels == ["reused", "imported"]
     lab.write("pool.jsonl", questions("c", 200) + questions("new", 200))
     [view] = lab.run("third")
-    assert view.labels == ["pool grown since the freeze"]
+    assert view.labels == ["pool grown since the freeze", "imported"]
     assert all(row["task"].startswith("new") for row in rows_of(lab, view))
+    assert lab.verify().ok
+
+
+def test_tasks_are_spent_by_a_custom_material_a_log_a_pair_or_a_deleted_draft(lab):
+    pool = questions("c", 100)
+    turns = [{"role": "system", "content": "Hi"}, {"role": "user", "content": pool[2]["prompt"]}]
+    lab.write("pool.jsonl", pool), lab.write("extra.jsonl", [{"prompt": task["prompt"]} for task in pool[:2]])
+    lab.write("logs.jsonl", [{"task": "log", "messages": [*turns, {"role": "assistant", "content": "Yes."}]}])
+    lab.write("more.jsonl", [{"id": "pair", "positive": pool[3]["prompt"], "negative": "Other"}])
+    materials = {name: f"materials/{name}.jsonl" for name in ("extra", "logs", "more")}
+    lab.sweep(lab.edit("draft", "custom", edit={"materials": materials}), sizes=[0.01, 0.02])
+    lab.new("x", source="draft")
+    shutil.rmtree(lab.root / "ledger/draft")
+    [cost] = lab.dry_run(advanced(lab, "x"))
+    assert sorted(cost.tasks) == sorted(task["id"] for task in pool[4:])
+    assert len(lab.show("x").sweeps[0]["variants"]) == 2
+
+
+def test_large_groups_are_sampled_so_that_a_true_edit_can_pass_and_too_few_are_refused(lab):
+    lab.write("screen.jsonl", [task | {"group": "0"} for task in questions("s", 12)])
+    lab.write("pool.jsonl", [task | {"group": str(i % 4)} for i, task in enumerate(questions("c", 600))])
+    with pytest.raises(BadInput, match="4 independent groups"):
+        advanced(lab, "x")
+    lab.write("pool.jsonl", [task | {"group": str(i % 12)} for i, task in enumerate(questions("c", 600))])
+    view = lab.outcomes(advanced(lab, "x"), "confirm", edit_alone)
+    assert view.verdict == "confirmed"
+    assert "shares groups with the screen" in view.labels
+
+
+def test_a_bad_addition_to_the_pool_never_enters_the_plan(lab):
+    advanced(lab, "x")
+    lab.write(
+        "pool.jsonl", [*questions("c", 200), {"id": "long", "prompt": "a", "answers": ["b"], "max_tokens": 10**6}]
+    )
+    assert "pool grown since the freeze" not in lab.outcomes("x", "confirm", edit_alone).labels
+
+
+def test_an_import_needs_every_frozen_sample_and_may_follow_a_run_that_measured_nothing(lab, monkeypatch):
+    lab.freeze(lab.edit("x", stage=[SCREEN | {"samples": 2, "temperature": 1.0}]))
+    monkeypatch.setattr(Local, "prove_live", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        lab.run("x")
+    rows = [{"id": task["id"], "sample": sample, "solved": 1} for task in questions("s", 12) for sample in (0, 1)]
+    where = {"stage": "screen", "batch": "b", "arm": "edit"}
+    with pytest.raises(BadInput, match="Task s0 has 1 samples in the edit, where every arm needs 2"):
+        lab.import_outcomes("x", lab.write("o.jsonl", rows[1:]), **where)
+    assert [run.source for run in lab.import_outcomes("x", lab.write("o.jsonl", rows), **where).runs] == [
+        "local",
+        "imported",
+    ]
     assert lab.verify().ok
 
 
@@ -244,6 +297,12 @@ def test_the_freeze_records_power_from_the_ledgers_own_noise(lab):
     lab.outcomes("first", "screen", lambda arm, i: arm == "reference2" and i < 3)
     [power] = lab.freeze(lab.edit("x"))[0].freeze["power"]
     assert (power["disagreement"], power["source"], power["tasks"]) == (0.25, "recorded in 1 stage", 12)
+
+
+def test_a_column_named_gain_hides_no_measure(tmp_path):
+    file = write_lines(tmp_path / "o.jsonl", [{"id": 1, "solved": 1, "gain": 7}])
+    measures = editledger.compare(references=[file], edit=file, controls=[file]).measures
+    assert (measures["control1.gain"].value, measures["control1.gain_column"].value) == (0, 7)
 
 
 def test_pitfall_26_errors_stay_in_the_denominator_and_samples_are_averaged(tmp_path):

@@ -92,6 +92,7 @@ def check(folder: Path, points: int) -> Counter[str]:
     lengths, after = {}, {}
     for name, step in STEPS.items():
         shutil.copytree(lab.root, folder / name)
+        step(shutil.copytree(lab.root, folder / f"{name} warm-up"))  # so that imports count for no lines
         lengths[name] = traced(step, lab.root, 0, lambda: None)
         after[name] = findings(lab.root)
 

@@ -4,7 +4,7 @@ import json
 import shlex
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -52,7 +52,9 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    workspace: Annotated[Path, Option("-C", metavar="WORKSPACE", help="Work there, and not here.")] = Path(),
+    workspace: Annotated[
+        Path, Option("-C", metavar="WORKSPACE", help="Use that workspace. File arguments stay relative to here.")
+    ] = Path(),
     version: Annotated[bool, Option("--version", callback=_print_version, is_eager=True)] = False,
 ) -> None:
     global _where
@@ -60,12 +62,13 @@ def _options(
 
 
 def _show(value: Any, as_json: bool, printer: str) -> None:
-    if as_json:
-        print(json.dumps(value, default=lambda v: str(v) if isinstance(v, Path) else vars(v), allow_nan=False))
-    else:
-        from editledger.pages import terminal
+    with suppress(BrokenPipeError, SystemExit):  # a reader that leaves early has failed no check
+        if as_json:
+            print(json.dumps(value, default=lambda v: str(v) if isinstance(v, Path) else vars(v), allow_nan=False))
+        else:
+            from editledger.pages import terminal
 
-        getattr(terminal, printer)(value)
+            getattr(terminal, printer)(value)
 
 
 @contextmanager
@@ -89,7 +92,14 @@ def _progress() -> Iterator[Callable[[str, int, int], None]]:
 
 
 def _split(values: list[str] | None) -> list[str]:
-    return [part.strip() for value in values or () for part in value.split(",")]
+    return [part.strip() for value in values or () for part in value.split(",") if part.strip()]
+
+
+def _share(written: str | None) -> float | None:
+    try:
+        return None if written is None else float(written.removesuffix("%")) / (100 if written.endswith("%") else 1)
+    except ValueError:
+        raise api.BadInput(f"{written!r} is no share. Write it as 0.05 or 5%.") from None
 
 
 def _arm(files: str) -> list[str]:
@@ -233,7 +243,7 @@ def server_command(
 @app.command("import")
 def import_outcomes(
     entry: Name,
-    files: Annotated[list[Path], Argument(metavar="FILE...")],
+    files: Annotated[list[str], Argument(metavar="FILE...")],
     stage: Annotated[str, Option()],
     batch: Annotated[str, Option(help="Your name for the run that all the arms came from.")],
     arm: Annotated[str, Option(help="reference, reference2, edit, control1, ...")],
@@ -245,7 +255,7 @@ def import_outcomes(
     """Take one arm's outcomes from another harness."""
     view = api.import_outcomes(
         entry,
-        files,
+        [file for written in files for file in _arm(written)],
         stage=stage,
         batch=batch,
         arm=arm,
@@ -260,16 +270,18 @@ def import_outcomes(
 @app.command()
 def compare(
     reference: Annotated[list[str], Option(metavar="FILE[,FILE]", help="Once or twice.")],
-    edit: Annotated[str, Option(metavar="FILE[,FILE]")],
+    edit: Annotated[list[str], Option(metavar="FILE[,FILE]")],
     control: Annotated[list[str] | None, Option(metavar="FILE[,FILE]")] = None,
     metric: Metric = None,
     filter_: Filter = None,
     as_json: AsJson = False,
 ) -> None:
     """The same statistics on outcome files, with no ledger."""
+    if len(edit) > 1:
+        raise api.BadInput("Give --edit once. An arm that is split over files is written a.json,b.json.")
     references, controls = ([_arm(files) for files in arms or ()] for arms in (reference, control))
     _show(
-        api.compare(references=references, edit=_arm(edit), controls=controls, metric=metric, filter=filter_),
+        api.compare(references=references, edit=_arm(edit[0]), controls=controls, metric=metric, filter=filter_),
         as_json,
         "compared",
     )
@@ -338,13 +350,13 @@ def promote(entry: Name, as_json: AsJson = False) -> None:
 def power(
     entry: Annotated[str | None, Argument(metavar="[ENTRY]", autocompletion=_entry_names)] = None,
     tasks: int | None = None,
-    disagreement: Annotated[float | None, Option(help="The share of tasks on which identical arms differ.")] = None,
-    gain: Annotated[float | None, Option(help="A share of the tasks: how many would it take to find?")] = None,
+    disagreement: Annotated[str | None, Option(help="The share of tasks on which identical arms differ.")] = None,
+    gain: Annotated[str | None, Option(help="A share of the tasks: how many would it take to find?")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say what the rules can detect."""
     _show(
-        api.power(entry, tasks=tasks, disagreement=disagreement, gain=gain, workspace=_where),
+        api.power(entry, tasks=tasks, disagreement=_share(disagreement), gain=_share(gain), workspace=_where),
         as_json,
         "powers",
     )
@@ -381,17 +393,22 @@ def main() -> None:
         app()
     except LedgerError as error:
         _fail(str(error), error.exit_status)
+    except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+        _fail(f"{error.strerror}: {error.filename}. Name another path.", 2)
     except OSError as error:
         cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror or error
         _fail(f"{cause}. Mend that, and repeat the command.", 1)
     except SystemExit as stop:
         if stop.code == 130:
             _fail("Interrupted. What was finished is kept, and the same command resumes from there.", 130)
+        if stop.code == 2 and "--json" in sys.argv:
+            _fail("The command line is not valid. Standard error says why.", 2)
         raise
 
 
 def _fail(message: str, status: int) -> None:
     print(f"editledger: {message}", file=sys.stderr)
     if "--json" in sys.argv:
-        print(json.dumps({"error": message, "status": status}))
+        with suppress(OSError):
+            print(json.dumps({"error": message, "status": status}))
     sys.exit(status)

@@ -101,6 +101,8 @@ def read_lora(folder: Path, checkpoint: Checkpoint) -> Adapter:
         else:
             continue  # a tower that training on text left untouched
         rank = _patterned(config, "rank_pattern", "r", written)
+        if path != "lm_head" and path not in checkpoint.block_weights:
+            raise BadInput(f"The adapter {folder.name} is for another base: this one has no linear matrix {path}.")
         out, width = checkpoint.matrix(path).shape
         if path in adapter or (a.shape, b.shape) != ((rank, width), (out, rank)):
             raise BadInput(

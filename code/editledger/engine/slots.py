@@ -28,7 +28,9 @@ class Slots:
         self.rings = [min(length, window or length) for window in engine.windows]
         cached = sum(width * self.rings[layer] for layer, width in engine.kv_widths.items())
         row_bytes = cached * engine.dtype.itemsize + 12 * engine.vocabulary
-        fitting = min(_MOST_ROWS, engine.spare_bytes() // row_bytes) // updates.arms
+        # While a prompt joins, the shared blocks and one arm hold its keys and values at full length.
+        joining_bytes = 2 * sum(engine.kv_widths.values()) * length * engine.dtype.itemsize
+        fitting = min(_MOST_ROWS // updates.arms, engine.spare_bytes() // (updates.arms * row_bytes + joining_bytes))
         self.capacity = max(1, min(prompts, fitting))
         """In prompts, each with a row for every arm."""
         self.arms = self.lengths = engine.tensor(np.empty(0, np.int64))

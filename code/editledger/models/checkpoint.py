@@ -32,8 +32,9 @@ INDEX = "model.safetensors.index.json"
 
 
 class Checkpoint:
-    def __init__(self, folder: Path, revision: str | None = None) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, revision: str | None = None, original: Path | None = None) -> None:
+        """A converted copy is known by its `original`'s settings, since its own depend on transformers' release."""
+        self.folder, self._original = folder, original or folder
         self.revision = revision
         self.config = read_json(folder / "config.json")
         self.architecture = architecture(self.config.get("model_type", ""))
@@ -70,7 +71,7 @@ class Checkpoint:
         """SHA256 of each tensor, and of each file of settings."""
         largest_first = sorted(self.tensors, key=lambda name: self.tensors[name].start - self.tensors[name].end)
         tensors = self._remembered("hashes", largest_first, lambda name: self.tensors[name].sha256())
-        files = {name: sha256_file(self.folder / name) for name in SETTINGS if (self.folder / name).is_file()}
+        files = {name: sha256_file(self._original / name) for name in SETTINGS if (self._original / name).is_file()}
         return dict(sorted((tensors | files).items()))
 
     @cached_property

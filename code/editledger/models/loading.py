@@ -23,7 +23,9 @@ def choose_device(wanted: str | None) -> torch.device:
         device = torch.device(wanted or ("cuda" if torch.cuda.is_available() else "cpu"))
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError):
-        raise BadInput(f"There is no device {wanted!r} here. Try cpu or cuda.") from None
+        raise BadInput(
+            f"There is no device {wanted!r} here. This machine has cpu{' and cuda' * torch.cuda.is_available()}."
+        ) from None
 
 
 def import_bitsandbytes() -> None:

@@ -21,7 +21,7 @@ def converted(source: Checkpoint) -> Checkpoint:
             partial.mkdir()
             _convert(source, partial)
             partial.rename(folder)
-    return Checkpoint(folder, source.revision)
+    return Checkpoint(folder, source.revision, source.folder)
 
 
 def quantization_config(skipped: list[str]) -> Json:

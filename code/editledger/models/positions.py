@@ -57,6 +57,10 @@ class Reader:
     def _ids(self, token: Token) -> Ids:
         if isinstance(token, str) and token not in self._encoded:
             self._encoded[token] = self._tokens.encode([token])[0]
+        if isinstance(token, int) and not 0 <= token < self._tokens.vocabulary:
+            raise BadInput(
+                f"The protocol names the token {token}, but this base's ids end at {self._tokens.vocabulary - 1}."
+            )
         return [token] if isinstance(token, int) else self._encoded[token]
 
     def token(self, token: Token) -> int:
@@ -98,6 +102,12 @@ class Reader:
             for name, kind in self.protocol.kind.items():
                 positions[name] = self._positions(kind, tokens, call.start, positions)
                 found += [Point(call, int(at), name, int(depths[at])) for at in positions[name]]
+            target, foil = (positions.get(name or "", ()) for name in (self.protocol.target, self.protocol.foil))
+            if np.isin(target, foil).any():
+                raise BadInput(
+                    f"In task {call.task}, one position is both the protocol's target and its foil. "
+                    "Check the spelling of the tokens in their patterns."
+                )
         return found
 
     def _positions(self, kind: Kind, tokens: Array, start: int, earlier: dict[str, Array]) -> Array:

@@ -1,5 +1,6 @@
 """Text to tokens, exactly as the base will see them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,8 @@ from editledger.models.checkpoint import Checkpoint, read_json
 from editledger.record.files import Json
 
 Ids = list[int]
+LETTER = r"[^\W\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
+"""A letter or digit of a script in which spaces mark the ends of words."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Tokens:
         ):
             raise BadInput(f"The model {checkpoint.folder.name} has no tokenizer. Save one into its folder.")
         self.tokenizer: Any = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        self.vocabulary: int = self._config.vocab_size
         self.bos: Ids = [] if self.tokenizer.bos_token_id is None else [self.tokenizer.bos_token_id]
 
     @cached_property
@@ -61,7 +65,7 @@ class Tokens:
 
     def admit(self, sequences: Iterable[Sequence[int]], more: int = 0) -> None:
         """Refuse what the base cannot read, with room for `more` tokens."""
-        vocabulary, limit = self._config.vocab_size, getattr(self._config, "max_position_embeddings", None)
+        vocabulary, limit = self.vocabulary, getattr(self._config, "max_position_embeddings", None)
         for tokens in sequences:
             if not tokens:
                 raise BadInput("A prompt has no tokens.")
@@ -99,10 +103,8 @@ class Tokens:
         return found
 
     def choices(self, tasks: Sequence[Task]) -> list[tuple[Ids, int]]:
-        """Every choice of every task. One with no context follows a space, as in lm-eval and in running text."""
-        return self.continued(
-            [(t.prompt or "", c if t.prompt or c[:1].isspace() else f" {c}") for t in tasks for c in t.choices]
-        )
+        """Every choice of every task."""
+        return self.continued([(task.prompt or "", _joined(task, choice)) for task in tasks for choice in task.choices])
 
     def chat(self, messages: Sequence[Json], tools: Sequence[Json] | None = None, *, prompt: bool = True) -> str:
         if not self.tokenizer.chat_template:
@@ -132,6 +134,7 @@ class Tokens:
     def calls(self, transcript: Transcript) -> list[Call]:
         try:
             parts = self._turns(transcript) if transcript.messages else [self._plain(transcript)]
+            self.admit(tokens for tokens, _ in parts)
         except BadInput as error:
             raise BadInput(f"{transcript.where}: {error}") from None
         return [Call(transcript.task, tokens, max(start, 1), transcript.stratum) for tokens, start in parts]
@@ -159,6 +162,18 @@ class Tokens:
             stop = next((i for i in range(start, len(whole)) if whole[i] in self.stops), len(whole))
             parts.append((whole[: stop + 1], start))
         return parts
+
+
+def _joined(task: Task, choice: str) -> str:
+    """A choice follows a space if it has no context or begins a new phrase, as in lm-eval and in running text."""
+    if not task.prompt:
+        return choice if choice[:1].isspace() else f" {choice}"
+    if re.fullmatch(LETTER * 2, task.prompt[-1] + choice[:1]):
+        raise BadInput(
+            f"In task {task.id}, {task.prompt[-20:]!r} and the choice {choice[:20]!r} would run together as one word. "
+            "End the prompt, or begin each choice, with a space."
+        )
+    return f" {choice}" if task.prompt[-1] in ".,:;?!" and re.match(LETTER, choice) else choice
 
 
 _GENERATION_PROMPT = 16

@@ -15,6 +15,7 @@ _EVENTS = {
     "build": "Weights built",
     "pretest": "Pre-tested: {verdict}",
     "sweep": "Variants swept",
+    "inherit": "Copied from a draft, with its tuning history",
     "freeze": "Frozen",
     "start": "The {stage} began, as batch {batch}",
     "probe": "Arms probed {when} the run",

@@ -18,6 +18,7 @@ LABELS = {
     "reused": "Some of the held-out material had been seen or tuned on before, so this is not fresh evidence.",
     "fewer tasks than planned": "The pool ran short of fresh tasks, so the test had less power than was planned.",
     "pool grown since the freeze": "Tasks were added to the pool after the freeze, and could be drawn.",
+    "shares groups with the screen": "The tasks are fresh, but some come from the same groups as the screen's.",
 }
 
 

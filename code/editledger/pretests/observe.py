@@ -27,12 +27,14 @@ def observe(
     """Columns of figures for each arm. The reference comes first and the edit second. Only the check split is read."""
     reader = Reader(protocol, engine.tokens)
     points = reader.points([call for call in calls if split_of(call.task) == "check"]) + _drift_points(engine, text)
-    if not points:
-        raise BadInput("The pre-test has no point: no kind occurs in the check split, and there is no `text`.")
+    if all(point.kind == protocol.target for point in points):
+        raise BadInput(
+            "The pre-test could see no damage: no kind but the target occurs in the check split. "
+            "Give the protocol more kinds, or [pretest] more transcripts or a `text`."
+        )
     named = protocol.group | ({} if protocol.watch is None else {"watch": [protocol.watch]})
     groups = {name: sorted({reader.token(token) for token in tokens}) for name, tokens in named.items()}
     margins = {name: [reader.token(token) for token in pair] for name, pair in protocol.margin.items()}
-    engine.tokens.admit([*groups.values(), *margins.values()])
     updates = Updates(engine, list(arms.values()))
     figures = engine.within_memory(lambda: _figures(engine, updates, points, groups, margins))
 

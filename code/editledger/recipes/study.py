@@ -44,8 +44,7 @@ def writers_of(edit: Placed, checkpoint: Checkpoint) -> list[Writer]:
     layers = sorted(set(edit.layers or range(checkpoint.layers)))
     if layers[-1] >= checkpoint.layers:
         raise BadInput(
-            f"Layer {layers[-1]} is out of range: this model has layers 0-{checkpoint.layers - 1}. "
-            "Change `layers` in [edit]."
+            f"Layer {layers[-1]} is out of range: this model has layers 0-{checkpoint.layers - 1}. Change `layers`."
         )
     knots, shares = zip(*sorted(edit.envelope or [(0, 1.0)]), strict=True)
     writers = [
@@ -102,7 +101,10 @@ class Study:
                 raise BadInput(f"The protocol has no kind {kind!r}. {suggest(kind, self.protocol.kind)}")
         points = [point for point in self._points if point.kind in kinds and split_of(point.call.task) == split]
         if split == "fit" and (absent := set(kinds) - {point.kind for point in points}):
-            raise BadInput(f"No position of kind {min(absent)!r} occurs in the fit transcripts. Check the protocol.")
+            raise BadInput(
+                f"No position of kind {min(absent)!r} occurs in the fit transcripts. "
+                "Check its pattern, and that replies hold the tokens that end them."
+            )
         return points
 
     @cached_property
@@ -159,12 +161,18 @@ class Study:
                 tasks.setdefault(task, []).append(found)
         if split == "fit" and not tasks:
             raise BadInput(f"No fit transcript has both a {target!r} and a {foil!r} position in one call.")
-        means = torch.zeros(2, len(tasks), len(points), dtype=torch.float64)
-        for row, pairs in enumerate(tasks.values()):
-            for found in pairs:
-                for side, kind in enumerate((target, foil)):
-                    means[side, row, found[kind]] = 1 / len(found[kind]) / len(pairs)
-        return means[0].to_sparse(), means[1].to_sparse()
+
+        def means(kind: str) -> Tensor:
+            cells = [
+                (row, i, 1 / len(found[kind]) / len(pairs))
+                for row, pairs in enumerate(tasks.values())
+                for found in pairs
+                for i in found[kind]
+            ]
+            table = torch.tensor(cells, dtype=torch.float64).reshape(-1, 3).T
+            return torch.sparse_coo_tensor(table[:2].long(), table[2], (len(tasks), len(points)), check_invariants=True)
+
+        return means(target), means(foil)
 
 
 class Diagnostics:

@@ -37,6 +37,8 @@ class Workspace:
     @classmethod
     def create(cls, where: Where) -> "Workspace":
         workspace = cls(Path(where).resolve())
+        if any(folder.name == "ledger" and (folder / ".gitattributes").exists() for folder in workspace.root.parents):
+            raise BadInput(f"{where} lies inside another workspace's ledger. Make the workspace elsewhere.")
         for folder, ignored in _GIT.items():
             for name, text in ((".gitignore", ignored), (".gitattributes", "* -text\n")):
                 if not (path := workspace.path(f"{folder}/{name}")).exists():
@@ -62,7 +64,7 @@ class Workspace:
 
     def entry_name(self, written: str) -> str:
         """The name of an entry that exists. A shell's completion of its folder will do."""
-        name = Path(written).name
+        name = Path(written.removesuffix("entry.toml") if written.endswith("/entry.toml") else written).name
         folder = self.root / "ledger" / name
         if not NAME.fullmatch(name) or not folder.is_dir() or folder.is_symlink():
             raise BadInput(f"There is no entry {written!r}. {suggest(name, self.names())}")
@@ -71,8 +73,9 @@ class Workspace:
     def material(self, relative: str) -> Path:
         path = self.path(relative)
         if not path.is_file():
-            beside = [p.name for p in path.parent.glob("*.*") if not p.name.startswith(".")]
-            raise BadInput(f"There is no file {relative} in the workspace. {suggest(path.name, beside)}")
+            beside = {*path.parent.glob("[!.]*.*"), *(self.root / "materials").glob("[!.]*.*")}
+            known = sorted(file.relative_to(self.root).as_posix() for file in beside)
+            raise BadInput(f"There is no file {relative} in the workspace. {suggest(relative, known)}")
         return path
 
     def snapshot(self, data: bytes, suffix: str) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictFloat, model_validator
 
 from editledger.schema.fields import Material, Table
 from editledger.schema.recipes import Contrast, Custom, Edit, Source
@@ -43,8 +43,8 @@ class Pretest(Source):
 
 class Prediction(Table):
     measure: str
-    low: float | None = None
-    high: float | None = None
+    low: StrictFloat | None = None
+    high: StrictFloat | None = None
     versus: str | None = None
     """Take the measure relative to "references", or to the same measure of the entry so named."""
     change: Literal["difference", "fraction"] = "difference"

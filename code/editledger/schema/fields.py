@@ -1,10 +1,13 @@
 """Field types that several tables of an entry share."""
 
 import re
+from collections.abc import Collection
 from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+
+from editledger.errors import suggest
 
 MOST_LAYERS = 4096
 _PLAUSIBLE = 0.25
@@ -33,7 +36,9 @@ def _layers(written: Any) -> Any:
 
 def _fraction(written: Any) -> Any:
     if isinstance(written, str) and written.strip().endswith("%"):
-        return written.strip().removesuffix("%").strip() + "e-2"
+        if not re.fullmatch(r"\d*\.?\d+", number := written.strip().removesuffix("%").strip()):
+            raise ValueError(f'{written!r} is no percentage. Write it as "0.48%".')
+        return float(f"{number}e-2")
     if isinstance(written, int | float) and written > _PLAUSIBLE:
         raise ValueError(f'{written} would be {written:.0%}. Write "{written}%" or "{written:.0%}".')
     return written
@@ -50,6 +55,16 @@ def _inside(path: str) -> str:
     return path
 
 
+def written_as(pattern: str, wanted: str, choices: Collection[str] = ()) -> AfterValidator:
+    def check(text: str) -> str:
+        if text not in choices and not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} is not {wanted}. {suggest(text, choices) if choices else ''}".strip())
+        return text
+
+    return AfterValidator(check)
+
+
+FUNCTION = r"\w+\.py:\w+"
 Layers = Annotated[
     list[Annotated[int, Field(ge=0)]],
     Field(min_length=1),
@@ -59,5 +74,5 @@ Fraction = Annotated[
     float, Field(ge=0), BeforeValidator(_fraction, json_schema_input_type=str | float), PlainSerializer(_as_written)
 ]
 Material = Annotated[str, Field(min_length=1), AfterValidator(_inside)]
-Function = Annotated[str, Field(pattern=r"^\w+\.py:\w+$")]
-Word = Annotated[str, Field(pattern=r"^[\w+<>=:-]+$")]
+Function = Annotated[str, written_as(FUNCTION, "a file in the entry's folder and a function in it, as recipe.py:fit")]
+Word = Annotated[str, written_as(r"[\w+<>=:-]+", "a name of letters, digits, dashes and underscores")]

@@ -4,22 +4,23 @@ A position is a token of a call, at which the model predicts the next token of i
 """
 
 import re
-from typing import Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from editledger.errors import suggest
 from editledger.schema.fields import Table, Word
 
-Token = int | str
+Token = int | Annotated[str, Field(min_length=1)]
 """An id, or text that is one token."""
-Pattern = list[Token | list[Token]]
+Tokens = Annotated[list[Token], Field(min_length=1)]
+Pattern = Annotated[list[Token | Tokens], Field(min_length=1)]
 """Tokens in a row. An inner list gives alternatives for one place."""
 
 
 class Span(Table):
-    open: Pattern = Field(min_length=1)
-    close: Pattern = Field(min_length=1)
+    open: Pattern
+    close: Pattern
 
 
 class Kind(Table):
@@ -58,13 +59,13 @@ class Protocol(Table):
     foil: str | None = None
     """The kind that looks the same, where the text went on."""
     watch: Token | None = None
-    depth: str | Literal["reply"] = "reply"
+    depth: str = "reply"
     """Depth counts tokens from the start of this span."""
     bands: list[int] = []
     """Depths at which a new band begins."""
     span: dict[Word, Span] = {}
     kind: dict[Word, Kind] = {"reply": Kind()}
-    group: dict[Word, list[Token]] = {}
+    group: dict[Word, Tokens] = {}
     margin: dict[Word, tuple[Token, Token]] = {}
     count: dict[Word, Count] = {}
 
@@ -78,6 +79,8 @@ class Protocol(Table):
         for name, what, known in uses:
             if name is not None and name not in known:
                 raise ValueError(f"There is no {what} named {name!r}. {suggest(name, known)}")
+        if self.foil and self.foil == self.target:
+            raise ValueError("`target` and `foil` must be different kinds.")
         if taken := {"all", "text"} & set(kinds):
             raise ValueError(f"The pre-test has its own row named {min(taken)!r}. Rename the kind.")
         return self

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
-from editledger.schema.fields import Function, Material, Table, Word
+from editledger.schema.fields import FUNCTION, Material, Table, Word, written_as
 
 SCORERS = ("contains", "closed-contains", "exact", "number")
 
@@ -63,7 +63,9 @@ class Stage(Table):
     shard_size: int | None = Field(None, ge=1)
     """Tasks that run, are saved and resume together: 60 if left out, or 250 choice tasks."""
 
-    scorer: Literal["contains", "closed-contains", "exact", "number"] | Function = "contains"
+    scorer: Annotated[str, written_as(FUNCTION, "a built-in scorer, or your own as scorer.py:score", SCORERS)] = (
+        "contains"
+    )
     max_tokens: int = Field(64, ge=1)
     chat: bool = True
     """Wrap prompts in the chat template, where the base has one. Choice tasks are always raw text."""

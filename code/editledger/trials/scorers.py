@@ -4,30 +4,34 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable
+from fractions import Fraction
 from numbers import Real
 
 from editledger.errors import BadInput
 from editledger.formats.tasks import Task
+from editledger.models.tokens import LETTER
 from editledger.record.files import Json
 
 Scorer = Callable[[Task, str], bool | float | dict[str, bool | float]]
 """From a task and a reply: a score from 0 to 1, or a table with `solved` and further behaviours."""
 
-_NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?")
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-"""Scripts in which no space marks the end of a word."""
+_NUMBER = re.compile(rf"(?<!{LETTER})(?<!\.)-?(?:\d+/[1-9]\d*|\d+(?:,\d{{3}})*(?:\.\d+)?|\.\d+)")
+_SPELLINGS = str.maketrans("\u2019\u2212\u2044", "'-/")
 
 
 def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'").split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_SPELLINGS).split())
 
 
 def contains(task: Task, reply: str) -> bool:
-    """An answer stands in the reply as whole words: 5 is not found in 15, 5.5 or 5,000."""
-    letter, text = rf"[^\W{_UNSPACED}]", _plain(reply)
+    """An answer stands in the reply as whole words: 5 is not found in 15, -5, 5.5, 5,000 or 1/5."""
+    text = _plain(reply)
     for answer in map(_plain, task.answers):
-        before = rf"(?<!{letter})" * bool(re.match(letter, answer)) + r"(?<!\d[.,])" * answer[:1].isdigit()
-        after = rf"(?!{letter})" * bool(re.match(letter, answer[-1:])) + r"(?![.,]\d)" * answer[-1:].isdigit()
+        before = (
+            rf"(?<!{LETTER})" * bool(re.match(LETTER, answer))
+            + r"(?<!\d[.,/])(?<!(?<![\w-])[-.])" * answer[:1].isdigit()
+        )
+        after = rf"(?!{LETTER})" * bool(re.match(LETTER, answer[-1:])) + r"(?![.,/]\d)" * answer[-1:].isdigit()
         if answer and re.search(before + re.escape(answer) + after, text):
             return True
     return False
@@ -40,7 +44,7 @@ def exact(task: Task, reply: str) -> bool:
 def number(task: Task, reply: str) -> bool:
     """The reply's last number equals an answer's."""
     given, *wanted = (
-        [float(n.replace(",", "")) for n in _NUMBER.findall(text)[-1:]] for text in (reply, *task.answers)
+        [Fraction(n.replace(",", "")) for n in _NUMBER.findall(_plain(text))[-1:]] for text in (reply, *task.answers)
     )
     return bool(given) and given in wanted
 

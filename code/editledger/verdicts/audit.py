@@ -29,6 +29,12 @@ def changes(record: Record) -> list[str]:
 
 def audit_entry(record: Record) -> list[str]:
     problems = changes(record) or [found for event in record.events if (found := _misjudged(record, event))]
+    return problems if record.last("withdraw") else problems + _rivals(record)
+
+
+def _rivals(record: Record) -> list[str]:
+    """What only a merge can bring, and withdrawing the entry settles."""
+    problems = []
     if len(freezes := record.all("freeze")) > 1:
         problems.append(f"{record.name} has rival freezes: {' and '.join(event.path for event in freezes)}")
     for stage in {event.data["stage"] for event in record.all("start")}:

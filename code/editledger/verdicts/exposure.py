@@ -6,7 +6,8 @@ from editledger.record.events import Event, Record
 from editledger.verdicts.runs import observations, plan_of
 from editledger.verdicts.stage import Planned
 
-KINDS = frozenset({"fit", "sweep", "pretest", "freeze", "start", "selection", "shard", "import", "result"})
+TUNING = ("fit", "sweep", "pretest", "inherit")
+KINDS = frozenset({*TUNING, "freeze", "start", "selection", "shard", "import", "result"})
 
 
 class Tasks:
@@ -37,10 +38,10 @@ def lineage(records: Mapping[str, Record], names: Iterable[str]) -> list[str]:
 def tuned_on(records: Mapping[str, Record], names: Iterable[str]) -> Tasks:
     """Everything that these entries or their ancestors were ever fitted, swept or pre-tested on."""
     return Tasks(
-        Planned(*task.split("\t"))
+        Planned(*task.rsplit("\t", 1))
         for name in lineage(records, names)
         for event in records[name].events
-        if event.kind in ("fit", "sweep", "pretest")
+        if event.kind in TUNING
         for task in event.data["tasks"]
     )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean, median
 
 from editledger.errors import CheckFailed, some
+from editledger.formats.rows import column_name
 from editledger.record.files import Json
 from editledger.schema.measures import BUILT_IN_BEHAVIOURS, Measure, Measures
 from editledger.schema.stages import Behaviour, Stage
@@ -98,10 +99,15 @@ def measure(outcomes: Outcomes, tasks: Sequence[Planned], behaviours: dict[str, 
     found |= {f"{arm}.solved": Measure(value) for arm, value in solved.items()}
     found |= {f"{arm}.gain": gain(arm, references) for arm in controls}
 
-    default = {c: Behaviour.model_validate({"aggregate": BUILT_IN_BEHAVIOURS.get(c, "mean")}) for c in outcomes.columns}
+    default = {
+        "gain_column" if column == "gain" else column: Behaviour.model_validate(  # an arm's gain is a measure already
+            {"column": column, "aggregate": BUILT_IN_BEHAVIOURS.get(column, "mean")}
+        )
+        for column in outcomes.columns
+    }
     for name, behaviour in (default | behaviours).items():
         wanted = behaviour.column or name
-        column = next((c for c in outcomes.columns if c.lower() == wanted.lower().replace(" ", "_")), wanted)
+        column = wanted if wanted in outcomes.columns else column_name(wanted)
         for arm in outcomes.arms:
             if values := outcomes.column(arm, column, tasks):
                 found[f"{arm}.{name}"] = Measure(_aggregate(values, behaviour))

@@ -1,5 +1,6 @@
 """Where an entry stands, from a few of its events. `list` needs nothing else, so this imports little."""
 
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from editledger.formats.toml import load_toml
 from editledger.record.events import Event, Record
 from editledger.record.files import Json
 
-KINDS = frozenset({"freeze", "start", "result", "error", "withdraw", "promote"})
+KINDS = frozenset({"freeze", "start", "import", "result", "error", "withdraw", "promote"})
 
 
 @dataclass(frozen=True)
@@ -59,19 +60,23 @@ def open_run(record: Record, stage: str, *, replicate: bool = False) -> Event | 
 def standing(record: Record) -> Standing:
     spec, finished = spec_of(record), results(record)
     latest = next(reversed(finished.values()), None)
-    verdict, labels = (latest.data["verdict"], latest.data["labels"]) if latest else (None, [])
-    state, due, command = "draft", None, "freeze"
-    if record.last("freeze"):
+    verdict = latest.data["verdict"] if latest else None
+    labels = list(dict.fromkeys(label for event in reversed(finished.values()) for label in event.data["labels"]))
+    state, due, command = "draft", None, f"freeze {record.name}"
+    if freeze := record.last("freeze"):
         stages = ["assay"] if spec.get("assay") else [stage["name"] for stage in spec["stage"]]
         due = next((s for s in stages if s not in finished), None) if verdict in (None, "advances") else None
-        state, command = ("screened" if finished else "frozen", "run") if due else ("done", "")
-        if due and (start := record.last("start", stage=due, replicate=False)):
-            if ending(record, start):
+        state, command = "done", ""
+        if due:
+            start = open_run(record, due)
+            state, command = (
+                "running" if start else "screened" if finished else "frozen",
+                _to_run(record, freeze, due, start),
+            )
+            if not start and record.last("start", stage=due, replicate=False):
                 verdict, labels = "invalid", []
-            else:
-                state, command = "running", "import" if start.data["source"] == "imported" else "run"
-        if verdict == "confirmed" and "retrospective" not in labels:
-            state, command = ("champion", "") if record.last("promote") else ("done", "promote")
+        elif verdict == "confirmed" and "retrospective" not in labels:
+            state, command = ("champion", "") if record.last("promote") else ("done", f"promote {record.name}")
     if record.last("withdraw"):
         state, due, command = "withdrawn", None, ""
     base = spec.get("base")
@@ -85,8 +90,19 @@ def standing(record: Record) -> Standing:
         author=str(spec.get("author", "")),
         model=str(base.get("model", "")) if isinstance(base, dict) else "",
         due=due,
-        next=f"editledger {command} {record.name}" if command else None,
+        next=f"editledger {command}" if command else None,
     )
+
+
+def _to_run(record: Record, freeze: Event, stage: str, start: Event | None) -> str:
+    if start and start.data["source"] == "imported":
+        arms = [arm for arm in start.data["arms"] if not record.last("import", run=start.hash, arm=arm)]
+        batch, arm = shlex.quote(start.data["batch"]), (arms or start.data["arms"])[0]
+    elif stage in freeze.data.get("outside", ()):
+        batch, arm = "BATCH", "reference"
+    else:
+        return f"run {record.name}"
+    return f"import {record.name} --stage {stage} --batch {batch} --arm {arm} FILE"
 
 
 def promotions(records: Iterable[Record]) -> dict[tuple[str, int], list[Event]]:

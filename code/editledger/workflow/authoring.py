@@ -69,7 +69,8 @@ def new(
     document["author"] = author or os.environ.get("EDITLEDGER_AUTHOR") or getpass.getuser()
     base = document.setdefault("base", {})
     if model:
-        base["model"] = model
+        local = Path(model)  # an entry's paths start from the root, and this one from the shell's folder
+        base["model"] = os.path.relpath(local, place.root) if local.is_dir() and not local.is_absolute() else model
         base.pop("revision", None)
     if source:
         document["builds_on"] = [origin.name]
@@ -93,7 +94,19 @@ def new(
             partial.rename(place.path(f"ledger/{name}"))
         finally:
             shutil.rmtree(partial, ignore_errors=True)
+        if source and not frozen:
+            _inherit(Record(place, name), Record(place, origin.name))
     return Created(name, f"ledger/{name}", brought, f"editledger freeze {name}")
+
+
+def _inherit(record: Record, draft: Record) -> None:
+    """A draft may be deleted, so its copy keeps for itself what it was tuned on and how many variants were tried."""
+    from editledger.verdicts.exposure import TUNING
+
+    if tasks := sorted({task for event in draft.events if event.kind in TUNING for task in event.data["tasks"]}):
+        record.append("inherit", {"from": draft.name, "tasks": tasks})
+    for sweep in draft.all("sweep"):
+        record.append("sweep", {"variants": sweep.data["variants"], "tasks": []})
 
 
 def _bring_materials(workspace: Workspace, entry: str) -> list[str]:

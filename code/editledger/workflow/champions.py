@@ -7,7 +7,7 @@ from editledger.record.events import records
 from editledger.record.workspace import Where, Workspace
 from editledger.verdicts.audit import audit_entry, audit_links
 from editledger.verdicts.exposure import Exposure
-from editledger.verdicts.standing import current_generation, promotions, results, standing
+from editledger.verdicts.standing import current_generation, promotions, standing
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def promote(entry: str, *, workspace: Where = ".") -> Promoted:
         if where.state == "withdrawn" or where.verdict != "confirmed":
             found = "withdrawn" if where.state == "withdrawn" else where.verdict or where.state
             raise BadInput(f"Only a confirmed edit can be promoted, and {name} is {found}.")
-        if any("retrospective" in event.data["labels"] for event in results(record).values()):
+        if "retrospective" in where.labels:
             raise BadInput(f"Outcomes of {name} predate its freeze, so they promote nothing.")
         if problems := audit_entry(record) + audit_links(ledger).get(name, []):
             raise CheckFailed(f"{name} does not verify: {problems[0]}.")

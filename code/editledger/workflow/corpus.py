@@ -1,6 +1,10 @@
 """The data that a fit or a pre-test reads, and the list of tasks that it thereby uses up."""
 
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
+from pathlib import Path
 
 from editledger.errors import BadInput
 from editledger.formats.families import read_families
@@ -9,7 +13,7 @@ from editledger.formats.tasks import Task, read_tasks
 from editledger.formats.transcripts import Transcript, read_transcripts
 from editledger.models.positions import split_of
 from editledger.models.tokens import Call, Request
-from editledger.record.files import json_lines, sha256_json
+from editledger.record.files import Json, json_lines, sha256_json
 from editledger.schema.recipes import Contrast, Source
 from editledger.verdicts.standing import results
 from editledger.workflow.adapters import champion
@@ -30,11 +34,11 @@ def corpus(experiment: Experiment, source: Source) -> Corpus:
     if source.transcripts:
         transcripts = read_transcripts(experiment.material(source.transcripts))
         calls = [call for transcript in transcripts for call in experiment.engine.tokens.calls(transcript)]
-        return Corpus(calls, sorted({f"{t.task}\t{_content(t)}" for t in transcripts}))
+        return Corpus(calls, _of_transcripts(transcripts))
     if not source.tasks:
         return Corpus()
     tasks = read_tasks(experiment.material(source.tasks))
-    used = [f"{task.id}\t{task.content}" for task in tasks]
+    used = _of_tasks(tasks)
     if tasks[0].kind == "outside":
         raise BadInput(f"The tasks in {source.tasks} have no `prompt` or `messages` to write transcripts from.")
     if tasks[0].kind == "choice":  # every choice, right or not: no outcome label is read
@@ -66,12 +70,41 @@ def _written_by_base(experiment: Experiment, tasks: list[Task], budget: int) -> 
     )
 
 
-def _content(transcript: Transcript) -> str:
-    """What the task's hash would be, where the transcript shows its prompt."""
-    if messages := transcript.messages:
-        asked = next((i for i, message in enumerate(messages) if message["role"] == "assistant"), len(messages))
-        return Task(messages=messages[:asked]).content
-    return Task(prompt=transcript.prompt).content if transcript.prompt and isinstance(transcript.prompt, str) else ""
+def _known_as(name: str, texts: Iterable[object] = (), *contents: str) -> list[str]:
+    """A task's id with each hash under which a pool might hold it."""
+    hashes = [*contents, *(Task(prompt=text).content for text in texts if text and isinstance(text, str))]
+    return [f"{name}\t{content}" for content in dict.fromkeys(hashes or [""])]
+
+
+def _of_messages(name: str, messages: Sequence[Json]) -> list[str]:
+    asked = tuple(takewhile(lambda message: message["role"] != "assistant", messages))
+    return _known_as(name, [m.get("content") for m in messages if m["role"] == "user"], Task(messages=asked).content)
+
+
+def _of_transcripts(transcripts: Iterable[Transcript]) -> list[str]:
+    known = (_of_messages(t.task, t.messages) if t.messages else _known_as(t.task, [t.prompt]) for t in transcripts)
+    return sorted({key for keys in known for key in keys})
+
+
+def _of_tasks(tasks: Iterable[Task]) -> list[str]:
+    known = (_of_messages(t.id, t.messages) if t.messages else _known_as(t.id, (), t.content) for t in tasks)
+    return [key for keys in known for key in keys]
+
+
+def of_pairs(pairs: Iterable[Pair]) -> list[str]:
+    return [key for pair in pairs for key in _known_as(pair.id, [pair.positive, pair.negative], pair.content)]
+
+
+def of_material(path: Path) -> list[str]:
+    """An author's recipe may read a file as anything, so whatever it can be read as is used up."""
+    found: list[str] = []
+    with suppress(BadInput):
+        found += _of_tasks(read_tasks(path))
+    with suppress(BadInput):
+        found += _of_transcripts(read_transcripts(path))
+    with suppress(BadInput):
+        found += of_pairs(read_pairs(path))
+    return found
 
 
 def pairs_of(experiment: Experiment, edit: Contrast) -> tuple[dict[str, list[Pair]], list[int] | None]:

@@ -10,10 +10,10 @@ from editledger.record.environment import environment
 from editledger.record.events import Event
 from editledger.record.files import sha256, write_atomic
 from editledger.record.workspace import Where
-from editledger.schema.recipes import Contrast, Imported, Placed, Source
+from editledger.schema.recipes import Contrast, Custom, Imported, Placed, Source
 from editledger.workflow.adapters import champion, current_fit, directions_path, fit_inputs
 from editledger.workflow.bench import Bench, Progress
-from editledger.workflow.corpus import Corpus, corpus, pairs_of
+from editledger.workflow.corpus import Corpus, corpus, of_material, of_pairs, pairs_of
 from editledger.workflow.experiment import Experiment, working_on
 
 if TYPE_CHECKING:
@@ -47,11 +47,13 @@ def study_of(experiment: Experiment, edit: Placed) -> tuple["Study", Corpus]:
     if isinstance(edit, Contrast):
         pairs, layers = pairs_of(experiment, edit)
         edit = edit.model_copy(update={"layers": layers})
-        read = Corpus(tasks=[f"{pair.id}\t{pair.content}" for split in pairs.values() for pair in split])
+        read = Corpus(tasks=of_pairs(pair for split in pairs.values() for pair in split))
     writers_of(edit, experiment.checkpoint)  # a wrong layer is refused before the slow steps
     protocol = experiment.protocol(edit.protocol if isinstance(edit, Source) else None)
     if isinstance(edit, Source):
         read = corpus(experiment, edit)
+    for path in edit.materials.values() if isinstance(edit, Custom) else ():
+        read.tasks.extend(of_material(experiment.material(path)))
     engine = experiment.engine
     updates = Updates(engine, [champion(experiment)])
     return Study(edit, experiment.checkpoint, engine, updates, protocol, read.calls, pairs, experiment.material), read

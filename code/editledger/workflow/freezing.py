@@ -9,7 +9,6 @@ from editledger.errors import BadInput, LedgerError, suggest
 from editledger.formats.families import read_families
 from editledger.formats.functions import load_function
 from editledger.formats.tasks import read_tasks
-from editledger.models.tokens import Tokens
 from editledger.record.environment import environment
 from editledger.record.events import Event, Record, records
 from editledger.record.files import Json, json_bytes, sha256_file, write_atomic
@@ -18,7 +17,6 @@ from editledger.schema.entry import Entry, Prediction
 from editledger.schema.measures import assay_names, stage_names
 from editledger.schema.recipes import Custom
 from editledger.schema.stages import SCORERS, Stage
-from editledger.trials.trial import check_prompts, check_tasks
 from editledger.verdicts.power import stage_power
 from editledger.verdicts.predictions import of_references
 from editledger.verdicts.runs import RULES, measures_of
@@ -29,7 +27,7 @@ from editledger.workflow.authoring import BUILD_SCRIPT
 from editledger.workflow.bench import Bench, Progress
 from editledger.workflow.experiment import Experiment, working_on
 from editledger.workflow.fitting import ensure_fit
-from editledger.workflow.planning import recorded_noise
+from editledger.workflow.planning import recorded_noise, require_enough_groups, require_runnable
 from editledger.workflow.pretesting import ensure_pretest
 
 NEAR_DUPLICATE = 0.9
@@ -109,6 +107,9 @@ def _freeze(experiment: Experiment) -> None:
         "materials": {path: snapshot for path, (snapshot, _) in snapshots.items()},
         "parents": [parent.name for parent in parents],
         "champions": experiment.champions,
+        "outside": [
+            s.name for s in entry.stage if not s.harness and read_tasks(experiment.live(s.tasks))[0].kind == "outside"
+        ],
         "pinned": {i: value for i, (value, _) in pinned.items()},
         **{kind: event.hash if event else None for kind, event in steps.items()},
         **findings,
@@ -142,11 +143,11 @@ def _resolved(experiment: Experiment) -> tuple[Entry, dict[str, int]]:
         read_families(experiment.material(entry.assay.materials))
     for stage in entry.stage:
         tasks = read_tasks(experiment.material(stage.tasks))
-        check_tasks(stage, tasks)
-        if tasks[0].kind != "outside" and not stage.harness:
-            check_prompts(stage, tasks, Tokens(experiment.checkpoint))
-            if stage.scorer not in SCORERS:
-                load_function(stage.scorer, experiment.source(stage.scorer))
+        require_runnable(experiment, stage, tasks)
+        if stage.name == "confirm":
+            require_enough_groups(stage, tasks, stage.alpha)
+        if stage.scorer not in SCORERS:
+            load_function(stage.scorer, experiment.source(stage.scorer))
         experiment.protocol(entry.protocol_of(stage))
         confirming, built = stage.name == "confirm", experiment.edit.controls
         sizes[stage.name] = (stage.limit or min(_POOL, len(tasks))) if confirming else len(tasks)
@@ -177,6 +178,10 @@ def _check_prediction(experiment: Experiment, entry: Entry, prediction: Predicti
         raise BadInput(f"The references have no measure like {measure}. Name an arm's, as in screen.edit.tokens.")
     if versus in (None, "references"):
         return None
+    if versus not in (names := experiment.workspace.names()):
+        raise BadInput(
+            f"A prediction is versus {versus!r}, which is no entry. {suggest(versus or '', ['references', *names])}"
+        )
     other = experiment.other(versus or "")
     for event in (*results(other.record).values(), *other.record.all("pretest")[-1:]):
         if found := measures_of(event).get(measure):

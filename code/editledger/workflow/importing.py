@@ -1,5 +1,6 @@
 """import: a stage's outcomes from another harness, an arm at a time."""
 
+from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,7 +10,7 @@ from editledger.formats.outcomes import Outcomes, read_outcomes
 from editledger.record.events import Event
 from editledger.record.files import Json, sha256_file
 from editledger.record.workspace import Where
-from editledger.verdicts.runs import plan_of, rows_of
+from editledger.verdicts.runs import observations, plan_of, rows_of
 from editledger.verdicts.standing import open_run
 from editledger.verdicts.view import View, view
 from editledger.workflow.batches import stage_due
@@ -18,6 +19,8 @@ from editledger.workflow.comparing import Files, outcome_rows, paths_of, require
 from editledger.workflow.experiment import Experiment, working_on
 from editledger.workflow.planning import begin, plan_stage
 from editledger.workflow.shards import Running
+
+_AGAIN = "To begin again, withdraw the entry and copy it with `editledger new NAME --from ENTRY`."
 
 
 def import_outcomes(
@@ -33,6 +36,8 @@ def import_outcomes(
     workspace: Where = ".",
 ) -> View:
     """Record one arm's outcomes. The stage is judged once all its arms are in, from one batch."""
+    if not batch.strip():
+        raise BadInput("Give the batch a name.")
     paths = paths_of(files)
     outcomes = read_outcomes(paths, metric=metric, filter=filter)
     sources = [{"name": path.name, "sha256": sha256_file(path)} for path in paths]
@@ -42,7 +47,7 @@ def import_outcomes(
         origin = {"sources": sources, "metric": metric, "filter": filter}
         if earlier := record.last("import", **data):
             if any(earlier.data[key] != value for key, value in origin.items()):
-                raise BadInput(f"The {arm} of batch {batch} is imported already, and cannot be replaced.")
+                raise BadInput(f"The {arm} of batch {batch} is imported already, and cannot be replaced. {_AGAIN}")
             running = Running(experiment, record.by_hash(earlier.data["run"]))
         else:
             running, rows = _admit(experiment, outcomes, stage, batch, arm)
@@ -65,20 +70,33 @@ def _admit(experiment: Experiment, outcomes: Outcomes, stage: str, batch: str, a
     if arm not in (arms := experiment.entry.stage_named(stage).arms):
         raise BadInput(f"The {stage} of {experiment.name} has no arm {arm!r}. {suggest(arm, arms)}")
     owner = "the tasks that `run --dry-run --json` lists"
-    start = open_run(record, stage)
+    start, samples = open_run(record, stage), experiment.entry.stage_named(stage).samples
     if start and (start.data["source"], start.data["batch"]) == ("imported", batch):
         rows = outcome_rows(outcomes.rows, arm, plan_of(record, start), owner)
-        require_same_documents([*rows_of(record, start), *rows])
+        require_same_documents(every := [*rows_of(record, start), *rows])
+        require_same_samples(every, samples)
         return Running(experiment, start), rows
-    if start:
+    if start and observations(record, start):
         raise BadInput(
             f"The {stage} of {experiment.name} began as batch {start.data['batch']} ({start.data['source']}). "
-            "Arms from different batches are never compared."
+            f"Arms from different batches are never compared. {_AGAIN}"
         )
     plan = plan_stage([experiment], stage)
-    rows = outcome_rows(outcomes.rows, arm, plan.tasks, owner)
+    require_same_samples(rows := outcome_rows(outcomes.rows, arm, plan.tasks, owner), samples)
+    if start:
+        Running(experiment, start).append(
+            "error", {"message": "It measured nothing, and gave way to an import.", "invalid": True}
+        )
     about = {"batch": batch, "entries": [experiment.name], "source": "imported", "replicate": False}
     return Running(experiment, begin(experiment, stage, replace(plan, labels=[*plan.labels, "imported"]), about)), rows
+
+
+def require_same_samples(rows: list[Json], frozen: int) -> None:
+    """Otherwise an arm could be given only its best samples."""
+    wanted: dict[str, int] = {}
+    for (task, arm), count in Counter((row["task"], row["arm"]) for row in rows).items():
+        if count != wanted.setdefault(task, frozen if frozen > 1 else count):
+            raise BadInput(f"Task {task} has {count} samples in the {arm}, where every arm needs {wanted[task]}.")
 
 
 def _predate(outcomes: Outcomes, paths: list[Path], freeze: Event) -> bool:

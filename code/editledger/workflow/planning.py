@@ -1,5 +1,6 @@
 """Before a stage runs: which tasks it takes, and what it could detect."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -9,12 +10,13 @@ from statistics import fmean
 from editledger.errors import BadInput
 from editledger.formats.families import read_families
 from editledger.formats.tasks import Task, read_tasks
+from editledger.models.tokens import Tokens
 from editledger.record.events import Event, Record, records
 from editledger.record.files import Json, json_lines, sha256_json
 from editledger.record.workspace import Where, Workspace
 from editledger.schema.measures import SPLITS
 from editledger.schema.stages import Stage
-from editledger.trials.trial import check_tasks
+from editledger.trials.trial import check_prompts, check_tasks
 from editledger.verdicts import exposure
 from editledger.verdicts.plans import plan_confirmation, plan_screen
 from editledger.verdicts.power import ASSUMED_NOISE, Power, stage_power
@@ -58,33 +60,60 @@ def plan_stage(batch: Sequence[Experiment], name: str) -> Plan:
     if name == "screen":
         return Plan(plan_screen([_planned(task) for task in frozen], stage.shard_size or 1))
 
-    added, grown = _growth(first, stage, frozen)
+    return _plan_confirmation(batch, stage, frozen, exposure.Exposure(ledger))
+
+
+def _plan_confirmation(batch: Sequence[Experiment], stage: Stage, frozen: list[Task], seen: exposure.Exposure) -> Plan:
+    try:
+        added, grown, fault = *_growth(batch[0], stage, frozen), ""
+    except BadInput as error:  # a file that is gone or spoilt harms no frozen entry
+        added, grown, fault = [], None, f" Only the frozen pool counts, since: {error}"
     pool = list({task.content: _planned(task) for task in (*frozen, *added)}.values())  # a repeat is no new evidence
-    seen = exposure.Exposure(ledger)
     spent = {task for experiment in batch for task in seen.spent(experiment.name, pool)}
     fresh, limit = [task for task in pool if stage.reuse or task not in spent], stage.limit or 1
     if 2 * len(fresh) < limit:
         raise BadInput(
             f"Too few fresh tasks remain in {stage.tasks}: {len(fresh)} of {len(pool)}, where the confirmation "
-            f"plans {limit} and needs half of that. Add tasks to the file, or declare `reuse = true` in a new entry."
+            f"plans {limit} and needs half of that. A task is spent if its text or its id was used before. "
+            f"Add tasks to the file, or declare `reuse = true` in a new entry.{fault}"
         )
     tasks = plan_confirmation(fresh, limit, stage.seed, LOOKS, stage.shard_size or 1)
-    alpha = stage.alpha / len(batch)
+    require_enough_groups(stage, tasks, alpha := stage.alpha / len(batch))
+    screened = {task.group for e in batch for task in read_tasks(e.material(e.entry.stage_named("screen").tasks))}
+    labels = {
+        "reused": any(task in spent for task in tasks),
+        "fewer tasks than planned": len(tasks) < limit,
+        "pool grown since the freeze": bool(added),
+        "shares groups with the screen": any(task.group and task.group in screened for task in tasks),
+    }
     test = {"alpha": alpha, "success": design(alpha).success, "futility": design(alpha).futility}
-    labels = ["reused"] * any(task in spent for task in tasks) + ["fewer tasks than planned"] * (len(tasks) < limit)
-    return Plan(tasks, labels + ["pool grown since the freeze"] * bool(added), test, grown)
+    return Plan(tasks, [label for label, applies in labels.items() if applies], test, grown)
+
+
+def require_enough_groups(stage: Stage, tasks: Sequence[Planned | Task], alpha: float) -> None:
+    groups, needed = len({task.group or task.id for task in tasks}), math.ceil(min(design(alpha).success) ** 2)
+    if groups < needed:
+        raise BadInput(
+            f"The confirmation on {stage.tasks} has {groups} independent groups or tasks, and no edit could pass "
+            f"with fewer than {needed}. Give it more, or finer groups."
+        )
 
 
 def _growth(experiment: Experiment, stage: Stage, frozen: list[Task]) -> tuple[list[Task], tuple[bytes, str] | None]:
-    """Tasks added to the pool's file since the freeze. A file that is gone or spoilt harms no frozen entry."""
-    with suppress(BadInput):
-        path = experiment.workspace.material(stage.tasks)
-        known = exposure.Tasks(map(_planned, frozen))
-        added = [task for task in read_tasks(path) if _planned(task) not in known and task.kind == frozen[0].kind]
-        check_tasks(stage, added)
-        if added:
-            return added, (path.read_bytes(), PurePosixPath(stage.tasks).suffix)
-    return [], None
+    """Tasks added to the pool's file since the freeze, and that file."""
+    path, known = experiment.workspace.material(stage.tasks), exposure.Tasks(map(_planned, frozen))
+    added = [task for task in read_tasks(path) if _planned(task) not in known and task.kind == frozen[0].kind]
+    if not added:
+        return [], None
+    require_runnable(experiment, stage, added)
+    return added, (path.read_bytes(), PurePosixPath(stage.tasks).suffix)
+
+
+def require_runnable(experiment: Experiment, stage: Stage, tasks: list[Task]) -> None:
+    """A task that enters a recorded plan can never leave it."""
+    check_tasks(stage, tasks)
+    if tasks[0].kind != "outside" and not stage.harness:
+        check_prompts(stage, tasks, Tokens(experiment.checkpoint))
 
 
 def plan_again(experiment: Experiment, start: Event) -> Plan:
@@ -97,7 +126,7 @@ def plan_again(experiment: Experiment, start: Event) -> Plan:
 
 def begin(experiment: Experiment, stage: str, plan: Plan, about: Json) -> Event:
     """Record a run's start. `about` gives its batch, entries, source and whether it is a replicate."""
-    tuned = exposure.tuned_on(records(experiment.workspace, {"fit", "sweep", "pretest", "freeze"}), [experiment.name])
+    tuned = exposure.tuned_on(records(experiment.workspace, {*exposure.TUNING, "freeze"}), [experiment.name])
     rows = json_lines(asdict(replace(task, touched=task in tuned)) for task in plan.tasks)
     files = experiment.record.store(f"{stage}-plan", ".jsonl", rows)
     files |= dict([experiment.workspace.snapshot(*plan.grown)] if plan.grown else [])

@@ -17,7 +17,7 @@ class Verification:
     ok: bool
     problems: list[str]
     warnings: list[str]
-    """What is recorded truly, but blocks a promotion."""
+    """What is recorded truly, but blocks a promotion or a rebuild."""
     entries: int
     events: int
     head: str
@@ -52,7 +52,13 @@ def verify(*, head: str | None = None, workspace: Where = ".") -> Verification:
     digests = heads(ledger)
     if head and not any(digest.startswith(head.lower()) for digest in digests):
         problems.append(f"the ledger has never had the head {head}: events up to it were dropped, changed or merged in")
-    warnings = []
+    warnings = [
+        f"{name} cannot be rebuilt: {found}"
+        for name, record in ledger.items()
+        if (frozen := record.last("freeze")) and frozen.data["build"] and not frozen.data["fit"] and not problems
+        for source in record.by_hash(frozen.data["build"]).data["sources"].items()
+        if (found := record.workspace.differs(*source))
+    ]
     confirmed = [name for name, record in ledger.items() if record.last("result", verdict="confirmed")]
     if confirmed and not problems:
         seen = Exposure(ledger)

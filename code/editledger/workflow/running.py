@@ -33,6 +33,10 @@ def run(
 ) -> list[View]:
     """Run or resume each entry's next stage. Edits named together share one batch, and so their references."""
     venue = Venue(server, scheduler)
+    if device and not scheduler:  # a slip here must not begin a run
+        from editledger.models.loading import choose_device
+
+        choose_device(device)
     with working_on(Bench(workspace, device, progress), entries) as experiments:
         for batch in batches(experiments, stage, replicate):
             running = _resume_or_begin(batch, venue)
