@@ -3,10 +3,10 @@
 import shutil
 
 import pytest
-import tiny
-from lab import ROOT
 
 import editledger
+import tiny
+from lab import ROOT
 
 HEAD = "e5e95fcf2887a23feb6ecef9f5034b27578640860a3b225fbdff6a541d5f4f64"
 
