@@ -85,7 +85,7 @@ def _transcripts(tokens: Tokens, calls: list[Call]) -> Json:
     protocol = inputs.protocol(close := calls[0].tokens[-1])
     reader = Reader(protocol, tokens)
     return {
-        "protocol": protocol.model_dump(mode="json"),
+        "protocol": protocol.model_dump(mode="json", exclude_defaults=True),
         "watch": close,
         "calls": [asdict(call) for call in calls],
         "points": [[(point.position, point.kind) for point in reader.points([call])] for call in calls],
@@ -98,7 +98,7 @@ def pretest(options: Options, scratch: Path) -> Iterator[Case]:
     calls = inputs.calls(tokens := Tokens(checkpoint), options, options.scaled(12), turns=8, split="check")
     job |= entries.frozen_edit(scratch / "workspace", checkpoint, options.dtype, references=1)
     job |= _transcripts(tokens, calls)
-    peers = _batched(Side("PEFT forwards", "peers.pretest:arm_by_arm"), options, 8, 4)
+    peers = _batched(Side("PEFT forwards", "peers.pretest:arm_by_arm"), options, 4, 4)
     title = f"Pre-test: {len(job['arms'])} arms, {len(calls)} calls, {label}"
     yield Case(title, 3, job, _ours("studies:pretest"), peers, partial(agreement.pretests, options.dtype))
 
