@@ -276,11 +276,12 @@ def test_pitfall_7_stacking_adds_exactly_and_the_cosine_is_the_dense_one(base):
 
 
 def test_pitfall_10_a_small_edit_over_nf4_acts_and_leaves_the_packed_bytes_alone(base):
-    checkpoint = converted(Checkpoint(base("llama")))
+    """The base is stored in bfloat16, and must still run in the float32 that the entry states."""
+    checkpoint = converted(Checkpoint(stored := base("llama", dtype=torch.bfloat16)))
     engine = start_engine(checkpoint, "float32", "cpu")
     edit = build(directions_for(checkpoint), Dose(size=0.005, controls=0), checkpoint)["edit"]
     [scores] = engine.within_memory(lambda: log_probs(engine, Updates(engine, [{}, edit]), [(TOKENS, 1)]))
-    merged = tiny.plain(base("llama"))
+    merged = tiny.plain(stored)
     for path, w in loaded_weights(checkpoint.folder).items():
         merged.get_submodule(path).weight.copy_(torch.from_numpy(w + (dense(edit[path]) if path in edit else 0)))
     np.testing.assert_allclose(scores[1], tiny.plain_log_probs(merged, TOKENS)[range(9), TOKENS[1:]], atol=1e-4)

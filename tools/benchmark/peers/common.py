@@ -23,6 +23,9 @@ def load(job: Json, attention: str = "sdpa") -> Any:
 
 
 def in_stated_precision(model: Any, dtype: torch.dtype) -> Any:
+    for parameter in model.parameters():  # beside NF4 matrices, transformers leaves weights in their stored dtype
+        if parameter.dtype == torch.bfloat16 and not hasattr(parameter, "quant_state"):
+            parameter.data = parameter.data.to(dtype)
     for module in model.modules():
         if hasattr(module, "compute_dtype"):
             module.compute_dtype, module.compute_type_is_set = dtype, True
