@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from benchmark.child import Json
 from editledger.models.checkpoint import INDEX, Checkpoint
 from editledger.models.matrices import NF4_STATE
 from editledger.models.nf4 import quantization_config
-from editledger.record.files import json_bytes, sha256_json
+from editledger.record.files import fill_once, json_bytes, sha256_json
 
 _WIDTHS = {
     "hidden_size": 5376,
@@ -54,12 +53,7 @@ def _config(layers: int, tiny: bool) -> Json:
 def gemma(cache: Path, layers: int, tiny: bool) -> Checkpoint:
     config = _config(layers, tiny)
     folder = cache.resolve() / f"gemma-{layers}-{sha256_json(config)[:8]}"
-    if not folder.exists():
-        partial = folder.with_suffix(".partial")
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir()
-        _write(config, partial)
-        partial.rename(folder)
+    fill_once(folder, lambda out: _write(config, out))
     return Checkpoint(folder)
 
 

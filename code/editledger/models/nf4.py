@@ -6,7 +6,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from editledger.models.checkpoint import INDEX, SETTINGS, Checkpoint
-from editledger.record.files import Json, cache_folder, json_bytes
+from editledger.record.files import Json, cache_folder, fill_once, json_bytes
 
 _SHARD_BYTES = 1 << 28
 
@@ -15,12 +15,7 @@ def converted(source: Checkpoint) -> Checkpoint:
     folder = cache_folder() / "nf4" / source.digest[:32]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            _convert(source, partial)
-            partial.rename(folder)
+        fill_once(folder, lambda out: _convert(source, out))
     return Checkpoint(folder, source.revision, source.folder)
 
 

@@ -8,7 +8,7 @@ from editledger.edits.factors import cosine, norm
 from editledger.errors import BadInput, LedgerError, suggest
 from editledger.formats.families import read_families
 from editledger.formats.functions import load_function
-from editledger.formats.tasks import read_tasks
+from editledger.formats.tasks import Task, read_tasks
 from editledger.record.environment import environment
 from editledger.record.events import Event, Record, records
 from editledger.record.files import Json, json_bytes, sha256_file, write_atomic
@@ -58,7 +58,8 @@ def _freeze(experiment: Experiment) -> None:
     # Cheap checks come first, so that a slip is not found after an hour's fit.
     for path in experiment.entry.materials:
         experiment.live(path)
-    entry, sizes = _resolved(experiment)
+    tasks: dict[str, list[Task]] = {s.name: read_tasks(experiment.material(s.tasks)) for s in experiment.entry.stage}
+    entry = _resolved(experiment, tasks)
     pinned = {
         str(i): found for i, p in enumerate(entry.prediction) if (found := _check_prediction(experiment, entry, p))
     }
@@ -83,7 +84,7 @@ def _freeze(experiment: Experiment) -> None:
             steps["pretest"] = ensure_pretest(experiment)
         noise = recorded_noise(ledger, checkpoint.digest)
         findings = _neighbours(experiment, built, ledger)
-        findings["power"] = [asdict(stage_power(stage, sizes[stage.name], *noise)) for stage in entry.stage]
+        findings["power"] = [asdict(stage_power(s, s.limit or len(tasks[s.name]), *noise)) for s in entry.stage]
     known = measures_of(steps["pretest"]) if steps["pretest"] else {}
     for prediction in entry.prediction:
         if prediction.measure.startswith("pretest.") and prediction.measure not in known:
@@ -107,9 +108,7 @@ def _freeze(experiment: Experiment) -> None:
         "materials": {path: snapshot for path, (snapshot, _) in snapshots.items()},
         "parents": [parent.name for parent in parents],
         "champions": experiment.champions,
-        "outside": [
-            s.name for s in entry.stage if not s.harness and read_tasks(experiment.live(s.tasks))[0].kind == "outside"
-        ],
+        "outside": [s.name for s in entry.stage if not s.harness and tasks[s.name][0].kind == "outside"],
         "pinned": {i: value for i, (value, _) in pinned.items()},
         **{kind: event.hash if event else None for kind, event in steps.items()},
         **findings,
@@ -135,14 +134,13 @@ def _latest_freezes(experiment: Experiment) -> list[Event]:
     return [event for event in freezes if event.hash not in named]
 
 
-def _resolved(experiment: Experiment) -> tuple[Entry, dict[str, int]]:
-    """The entry with every default filled in, and the number of tasks in each stage."""
+def _resolved(experiment: Experiment, by_stage: Mapping[str, list[Task]]) -> Entry:
+    """The entry with every default filled in."""
     entry, stages = experiment.entry, []
-    sizes: dict[str, int] = {}
     if entry.assay:
         read_families(experiment.material(entry.assay.materials))
     for stage in entry.stage:
-        tasks = read_tasks(experiment.material(stage.tasks))
+        tasks = by_stage[stage.name]
         require_runnable(experiment, stage, tasks)
         if stage.name == "confirm":
             require_enough_groups(stage, tasks, stage.alpha)
@@ -150,15 +148,14 @@ def _resolved(experiment: Experiment) -> tuple[Entry, dict[str, int]]:
             load_function(stage.scorer, experiment.source(stage.scorer))
         experiment.protocol(entry.protocol_of(stage))
         confirming, built = stage.name == "confirm", experiment.edit.controls
-        sizes[stage.name] = (stage.limit or min(_POOL, len(tasks))) if confirming else len(tasks)
         defaults = {
             "controls": built if confirming else min(built, 3),
             "shard_size": 250 if tasks[0].kind == "choice" else 60,
             "protocol": entry.protocol_of(stage),
-            "limit": sizes[stage.name] if confirming else None,
+            "limit": min(_POOL, len(tasks)) if confirming else None,
         }
         stages.append(stage.model_copy(update={k: v for k, v in defaults.items() if getattr(stage, k) is None}))
-    return entry.model_copy(update={"stage": stages}), sizes
+    return entry.model_copy(update={"stage": stages})
 
 
 def _stage_measures(experiment: Experiment, stage: Stage) -> list[str]:
