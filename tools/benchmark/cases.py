@@ -23,6 +23,7 @@ class Options:
     batch: list[int] | None
     repeats: int
     only: str | None
+    floor: bool
     peers: Path | None
     cache: Path
 
@@ -64,6 +65,8 @@ class Case:
     beside: list[Side] = field(default_factory=list)
     """Timed for scale, and no peer."""
     memory_target: int | None = None
+    has_products: bool = True
+    """It runs a model on the CPU, so `--floor` applies."""
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ def _parse() -> tuple[list[str], bool, Options]:
     add("--batch", type=int, action="append", metavar="N", help="sequences in a peer's batch; repeat to try several")
     add("--repeats", type=int, default=1, metavar="N", help="keep the best of so many processes")
     add("--only", choices=["ours"], help="run no peer, and so no check")
+    add("--floor", action="store_true", help="also show what a row's matrix products take at this CPU's best rate")
     add("--peers", type=Path, default=os.environ.get("EDITLEDGER_PEERS") or None, metavar="PATH",
         help="the peers' environment or its Python; else EDITLEDGER_PEERS, else .venv-peers is made")  # fmt: skip
     add("--cache", type=Path, default=cache_folder() / "benchmark", metavar="DIR",
@@ -70,7 +71,8 @@ def _measure(case: Case, options: Options, scratch: Path) -> Json:
         return {"name": side.name, **asdict(timing)}, result
 
     ours, our_result = run(case.ours)
-    beside, peers = [run(side)[0] for side in case.beside], []
+    floor = Side("Its products, at the best rate here", "ours.floor:products", {"counted": case.ours.target})
+    beside, peers = [run(side)[0] for side in [*case.beside, *[floor] * (options.floor and case.has_products)]], []
     for side in () if options.only else case.peers:
         peer, result = run(side)
         checks = [asdict(check) | {"passed": check.passed} for check in case.compare(our_result, result)]

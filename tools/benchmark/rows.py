@@ -143,6 +143,7 @@ def build(options: Options, scratch: Path) -> Iterator[Case]:
         partial(agreement.updates, checkpoint),
         [Side("editledger, warm rebuild", "ours.build:warm"), Side("Hashing the files", "peers.floor:hash_files")],
         memory_target=2 * 10**9,
+        has_products=False,
     )
 
 
@@ -156,4 +157,4 @@ def gpu(options: Options, scratch: Path) -> Iterator[Case]:
     job |= {"prompts": np.random.default_rng(0).integers(checkpoint.config["vocab_size"], size=shape).tolist()}
     title = f"One decoding step on {job['device']}: {len(job['arms'])} arms x {shape[0]} rows, {label}"
     peers = [Side("PEFT mixed", "peers.generation:mixed_step")]
-    yield Case(title, 2, job | {"steps": 32}, _ours("stage:step"), peers, agreement.random_replies)
+    yield Case(title, 2, job | {"steps": 32}, _ours("stage:step"), peers, agreement.random_replies, has_products=False)

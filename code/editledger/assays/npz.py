@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from editledger.engine.core import Engine
-from editledger.engine.score import picked
+from editledger.engine.score import activations, picked
 from editledger.engine.tree import Tree, tagged
+from editledger.engine.updates import Updates
 from editledger.engine.walk import State, walk
 from editledger.errors import BadInput, InvalidRun
 from editledger.formats.families import CONDITIONS, Family
@@ -181,7 +182,7 @@ class Npz:
             raise InvalidRun(f"An identity patch moved a score by {error:.2g} nats; the limit is {IDENTITY_NATS:g}.")
 
         wanted = (own[[i ^ 1 for i in range(len(items))]].float() - own.float()).norm(dim=1)
-        controls = {"lexical": _Tails(engine, others, assay.site, [block]).states(block).float() - own.float()}
+        controls = {"lexical": self._toward(others, items, own, block)}
         controls |= {
             name: engine.tensor(np.stack([_gaussian(assay, i, block, name, own.shape[1]) for i in items]))
             for name in RANDOM
@@ -193,6 +194,17 @@ class Npz:
                 name, block, tails.patched(block, values), [a | b for a, b in zip(donors, norms, strict=True)]
             )
         return rows
+
+    def _toward(self, donors: list[_Item], items: list[_Item], own: Tensor, block: int) -> Tensor:
+        """From each item's state to its donor's. Donors run only as far as their noun and this block."""
+        engine, path = self.engine, self.engine.architecture.site(block, self.assay.site)
+        prefixes, nouns = [donor.prefix for donor in donors], [[len(donor.prefix) - 1] for donor in donors]
+        states = activations(engine, Updates(engine, [{}]), prefixes, nouns, {path: block}, ["output"])["output"][path]
+        raw = states.to(engine.device).float() - own.float()
+        # Mere rounding must not pass for a direction.
+        distinct = engine.tensor([donor.prefix != item.prefix for donor, item in zip(donors, items, strict=True)])
+        real: Tensor = distinct & (raw.norm(dim=1) > 1e-5 * own.float().norm(dim=1))
+        return raw * real[:, None]
 
 
 def _gaussian(assay: Assay, item: _Item, block: int, name: str, width: int) -> np.ndarray:

@@ -5,12 +5,12 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-import psutil
 import torch
 from torch import Tensor
 
 from editledger.errors import BadInput, Unfinished
 from editledger.models.checkpoint import Checkpoint
+from editledger.models.memory import available, reusing_buffers
 from editledger.models.tokens import Tokens
 
 Hook = tuple[str, Callable[[Tensor, Tensor], Tensor]]
@@ -19,7 +19,9 @@ BlockCall = tuple[tuple[Any, ...], dict[str, Any]]
 T = TypeVar("T")
 
 _LOGITS = {"cpu": 7_500_000, "cuda": 1 << 27}
-"""In memory at once. Below 32 MB the C allocator reuses a buffer; above, each one is paged in anew."""
+"""In memory at once: on a CPU, what its last cache holds."""
+_HEAD_ROWS = 64
+"""With fewer, a product waits for its weights to be read."""
 _STATES = 1 << 26
 """Hidden values in one tree, unless a single sequence has more."""
 
@@ -113,7 +115,7 @@ class Engine:
 
     @property
     def head_rows(self) -> int:
-        return max(1, _LOGITS.get(self.device.type, 1 << 24) // self.vocabulary // self._thrift)
+        return max(1, max(_HEAD_ROWS, _LOGITS.get(self.device.type, 1 << 24) // self.vocabulary) // self._thrift)
 
     @property
     def chunk_tokens(self) -> int:
@@ -126,7 +128,7 @@ class Engine:
     def spare_bytes(self) -> int:
         """What a scheduler may take for its cache."""
         if self.device.type != "cuda":
-            return psutil.virtual_memory().available // 3 // self._thrift
+            return available() // 3 // self._thrift
         idle = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return int(0.7 * (torch.cuda.mem_get_info(self.device)[0] + idle)) // self._thrift
 
@@ -134,7 +136,7 @@ class Engine:
         """Do the work, all over again in smaller batches whenever memory runs out."""
         while True:
             try:
-                with torch.inference_mode():
+                with torch.inference_mode(), reusing_buffers():
                     return work()
             except (MemoryError, RuntimeError) as error:
                 if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(error):

@@ -11,7 +11,8 @@ from editledger.engine.core import Engine
 from editledger.engine.tree import Tree
 from editledger.engine.walk import PlainWalk, Walk
 from editledger.models.checkpoint import Checkpoint
-from editledger.models.loading import choose_device, load_model, tune_kernels
+from editledger.models.kernels import tune_kernels
+from editledger.models.loading import choose_device, load_model
 from editledger.models.tokens import Tokens
 from editledger.record.files import Json
 
@@ -54,7 +55,7 @@ def _disagreement(engine: Engine) -> str | None:
     with engine.hooked(taps):
         logits = engine.forward(engine.tensor(sequences), engine.tensor(tree.depth[np.stack(tree.paths)]))
 
-    tune_kernels(engine.modules[engine.architecture.blocks], engine.model.get_output_embeddings())
+    tune_kernels(engine.modules[engine.architecture.blocks], engine.model.get_output_embeddings(), engine.dtype)
     engine.model.config._attn_implementation = attention.NAME
     walk, gaps = Walk(engine, tree), []
     try:

@@ -1,17 +1,12 @@
 """A checkpoint as a transformers model, ready for inference."""
 
 import logging
-import platform
 import sys
-from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM
-from transformers.activations import NewGELUActivation
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-from transformers.pytorch_utils import Conv1D
 from transformers.utils.logging import disable_progress_bar
 
 from editledger.errors import BadInput, some
@@ -73,29 +68,3 @@ def load_model(checkpoint: Checkpoint, dtype: str, device: torch.device) -> Any:
         if hasattr(module, "support_avx512bf16_for_cpu"):  # that kernel rounds NF4's scales to bfloat16
             module.support_avx512bf16_for_cpu = False
     return model.eval().requires_grad_(False)
-
-
-def tune_kernels(blocks: nn.Module, head: nn.Module) -> None:
-    """Swap in faster kernels for the same arithmetic in the same precision."""
-    for module in [*blocks.modules(), head]:
-        if isinstance(module, NewGELUActivation):
-            module.forward = partial(nn.functional.gelu, approximate="tanh")  # type: ignore[method-assign]
-        elif type(module) in (nn.Linear, Conv1D) and _onednn_serves(weight := module.get_parameter("weight")):
-            # torch sends float32 to MKL, which packs W anew at every call and runs at half speed on AMD.
-            packed = torch.ops.mkldnn._reorder_linear_weight(weight.T if isinstance(module, Conv1D) else weight)
-            module.forward = partial(_linear, packed, module.bias)  # type: ignore[arg-type]
-            if module is not head:  # the head may be tied to the embeddings
-                weight.data = weight.new_empty(0)
-
-
-def _onednn_serves(weight: Tensor) -> bool:
-    if not (weight.is_cpu and torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")):
-        return False
-    return weight.dtype == torch.float32 or (
-        weight.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
-
-
-def _linear(packed: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
-    y: Tensor = torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
-    return y

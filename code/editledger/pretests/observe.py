@@ -103,6 +103,8 @@ def _figures(
                 logp, top = after[rows, engine.tensor(logged[own])], engine.best(after).float()
                 kl = after.sub_(before).mul_(weights).sum(1).neg_().clamp_(min=0)
                 figures[arm][:, own] = torch.stack([logp, *(c[rows] for c in (kl, top, *columns))]).cpu().numpy()
+                del after  # before the next arm's is made
+            del before, weights
     return finite(figures)
 
 

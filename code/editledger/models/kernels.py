@@ -1,0 +1,71 @@
+"""Faster kernels for the same arithmetic in the same precision."""
+
+import math
+import platform
+from copy import copy
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.activations import GELUTanh, NewGELUActivation
+from transformers.pytorch_utils import Conv1D
+
+from editledger.models.memory import available
+
+_GELU = math.sqrt(8 / math.pi)
+
+
+def tune_kernels(blocks: nn.Module, head: nn.Module, dtype: torch.dtype) -> None:
+    """torch sends float32 to MKL, which packs W anew at every call and runs at half speed on AMD. oneDNN does not."""
+    spare = available() // 4
+    modules: list[Any] = [*blocks.modules(), head]
+    for module in modules:
+        if isinstance(module, GELUTanh | NewGELUActivation):
+            module.forward = _gelu  # type: ignore[method-assign, assignment]
+        elif not (isinstance(module, nn.Linear | Conv1D) and module.weight.is_cpu and _onednn_serves(dtype)):
+            continue
+        elif type(module) in (nn.Linear, Conv1D):
+            _pack(module, module.weight.T if isinstance(module, Conv1D) else module.weight)
+            if module is not head:  # the head may be tied to the embeddings
+                module.weight.data = module.weight.new_empty(0)
+        elif state := getattr(module.weight, "quant_state", None):
+            # Both ways give the same bits, so free memory decides only the speed.
+            if (spare := spare - math.prod(state.shape) * dtype.itemsize) >= 0:
+                _pack(module, _dequantised(module, dtype))
+            else:
+                module.forward = partial(_four_bit, module)  # type: ignore[method-assign]
+
+
+def _onednn_serves(dtype: torch.dtype) -> bool:
+    if not (torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")):
+        return False
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def _pack(module: Any, weight: Tensor) -> None:
+    module.forward = partial(_linear, torch.ops.mkldnn._reorder_linear_weight(weight), module.bias)
+
+
+def _linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return y
+
+
+def _dequantised(module: Any, dtype: torch.dtype) -> Tensor:
+    from bitsandbytes.functional import dequantize_4bit
+
+    state = copy(module.weight.quant_state)
+    state.dtype = dtype  # or else it rounds to the dtype that the base had before it was quantised
+    return dequantize_4bit(module.weight.data.view(-1, 1), state)
+
+
+def _four_bit(module: Any, x: Tensor) -> Tensor:
+    return _linear(_dequantised(module, x.dtype), module.bias, x)
+
+
+def _gelu(x: Tensor) -> Tensor:
+    if not (x.is_cpu and x.dtype == torch.float32):
+        return nn.functional.gelu(x, approximate="tanh")
+    # (1 + tanh z) / 2 is sigmoid 2z, which is more than twice as quick here.
+    return torch.addcmul(x.new_tensor(_GELU), x, x, value=0.044715 * _GELU).mul_(x).sigmoid_().mul_(x)

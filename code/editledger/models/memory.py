@@ -1,0 +1,49 @@
+"""How much main memory this process may take, and keeping it at hand while a model runs."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def available() -> int:
+    """In bytes. Past a container's or a batch job's limit, a process is killed with no error to catch."""
+    own = psutil.Process().memory_info().rss
+    return max(0, min([psutil.virtual_memory().available, *(limit - own for limit in _limits())]))
+
+
+def _limits() -> Iterator[int]:
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controller, path = line.split(":", 2)
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            with suppress(OSError, ValueError):  # most groups have no such file, or say "max"
+                name = "memory.limit_in_bytes" if controller else "memory.max"
+                yield int((_GROUPS / controller / group / name).read_text())
+
+
+@contextmanager
+def reusing_buffers() -> Iterator[None]:
+    """glibc hands freed activations back to the system, and paging them in again can be a quarter of a run."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+
+    def keep_below(size: int) -> None:
+        if libc.mallopt(_MMAP_THRESHOLD, size):
+            libc.mallopt(_TRIM_THRESHOLD, 2 * size)
+
+    keep_below(1 << 25)  # before 2.35, glibc takes no more
+    keep_below(1 << 29)
+    try:
+        yield
+    finally:
+        keep_below(1 << 25)  # where its own rule ends up
+        libc.malloc_trim(0)
