@@ -61,7 +61,8 @@ class Factors:
             now, codes = b.astype(np.float64), b.view(np.uint32)
             neighbours = np.where(now == 0, codes, np.stack([codes + 0x10000, codes - 0x10000])).view(np.float32)
             step = neighbours.astype(np.float64) - now
-            left = np.abs(missing - step * (2 * exact.inner(now, gram) + step * gram.diagonal()))
+            slope = 2 * exact.inner(np.asfortranarray(now), gram)  # numpy is slow along short rows
+            left = np.abs(missing - step * (slope + step * gram.diagonal()))
             best = np.unravel_index(left.argmin(), left.shape)
             if left[best] >= abs(missing):
                 break

@@ -11,14 +11,17 @@ import numpy as np
 
 from editledger.models.stored import Array
 
+Grid = tuple[Array, Array]
+"""Integers, and for each row the power of two that restores its scale."""
+
 
 def bits_for(terms: int) -> int:
     """The width of integers whose products can be summed `terms` at a time."""
     return min(24, (53 - (terms - 1).bit_length()) // 2)
 
 
-def to_grid(rows: Array, bits: int) -> tuple[Array, Array]:
-    """Integers of at most 2^bits, and for each row the power of two that restores its scale."""
+def to_grid(rows: Array, bits: int) -> Grid:
+    """No integer is above 2^bits."""
     largest = np.maximum(rows.max(axis=1, keepdims=True), -rows.min(axis=1, keepdims=True))
     exponent = np.maximum(np.frexp(largest)[1], -100) - bits
     scaled = rows * np.ldexp(rows.dtype.type(1), -exponent)
@@ -34,9 +37,15 @@ def snapped(rows: Array, bits: int) -> Array:
 
 def inner(a: Array, b: Array) -> Array:
     """a @ b.T"""
-    bits = bits_for(a.shape[1])
-    left, left_unit = to_grid(a, bits)
-    right, right_unit = (left, left_unit) if b is a else to_grid(b, bits)
+    return _inner(left := _operand(a), left if b is a else _operand(b))
+
+
+def _operand(rows: Array) -> Grid:
+    return to_grid(rows, bits_for(rows.shape[1]))
+
+
+def _inner(a: Grid, b: Grid) -> Array:
+    (left, left_unit), (right, right_unit) = a, b
     product: Array = left @ right.T * left_unit * right_unit.T
     return product + 0.0  # a sum of no weight is 0, never -0
 
@@ -46,7 +55,7 @@ def total(values: Array) -> float:
 
 
 def sum_of_squares(rows: Array) -> float:
-    grid, unit = to_grid(rows, bits_for(rows.shape[1]))
+    grid, unit = _operand(rows)
     return total(np.vecdot(grid, grid) * np.square(unit[:, 0]))
 
 
@@ -55,8 +64,10 @@ def extend_basis(basis: Array, candidates: Array) -> Array:
     rows = basis
     for vector in candidates[:, None].astype(np.float64):
         before = math.sqrt(sum_of_squares(vector))
-        for _ in range(2 if len(rows) else 0):  # the second pass removes what rounding left of the first
-            vector = vector - inner(inner(vector, rows), rows.T)
+        if len(rows):
+            by_row, by_column = _operand(rows), _operand(rows.T)
+            for _ in range(2):  # the second pass removes what rounding left of the first
+                vector = vector - _inner(_operand(_inner(_operand(vector), by_row)), by_column)
         if (length := math.sqrt(sum_of_squares(vector))) > 1e-4 * before:
             rows = np.concatenate([rows, vector / length])
     return rows[len(basis) :]

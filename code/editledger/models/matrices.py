@@ -21,6 +21,7 @@ _COLUMNS = 1024
 NF4_STATE = "quant_state.bitsandbytes__nf4"
 
 Tiles = Iterator[tuple[slice, slice, Array]]
+"""Rows, columns, and their weights as [strips, rows, columns of a strip]."""
 
 
 class Matrix:
@@ -49,9 +50,9 @@ class Matrix:
     def project(self, basis: Array) -> Array:
         """basis @ W: each tile's product is exact, and bands are added in order."""
         columns = np.ascontiguousarray(exact.snapped(basis, self._basis_bits).T)
-        product, part = np.zeros((self.shape[1], len(basis))), np.empty((_COLUMNS, len(basis)))
+        product = np.zeros((self.shape[1], len(basis)))
         for rows, at, tile in self._tiles():
-            product[at] += np.matmul(tile.T, columns[rows], out=part[: tile.shape[1]])
+            product[at] += (tile.mT @ columns[rows]).reshape(-1, len(basis))
         return product.T
 
     def _bands(self) -> Iterator[slice]:
@@ -63,7 +64,7 @@ class Matrix:
             band = self.rows(rows.start, rows.stop) if whole is None else whole[rows]
             for at in range(0, self.shape[1], _COLUMNS):
                 tile = band[:, at : at + _COLUMNS]
-                yield rows, slice(at, at + _COLUMNS), exact.snapped(tile.reshape(1, -1), 23).reshape(tile.shape)
+                yield rows, slice(at, at + _COLUMNS), exact.snapped(tile.reshape(1, -1), 23).reshape(1, *tile.shape)
 
 
 class Nf4Matrix(Matrix):
@@ -109,23 +110,23 @@ class Nf4Matrix(Matrix):
         return values[start - block * self._block :][: stop - start].reshape(last - first, -1)
 
     def _tiles(self) -> Tiles:
-        """Codes and scales are put on grids apart, which spares a pass over the weights."""
+        """Codes and scales are put on grids apart, which spares a pass. BLAS takes a narrow strip without a copy."""
         across, ragged = divmod(self.shape[1], self._block)
         if ragged or self._block > _COLUMNS:
             yield from super()._tiles()
             return
         pairs = _by_byte(exact.snapped(self._codes[None], 16)[0]).view(np.complex128)[:, 0]  # two weights a look-up
-        step = max(1, _COLUMNS // 2 // self._block)
+        step = 2 * _COLUMNS // self._block  # in smaller steps, threads queue for the interpreter
         buffer = np.empty(_BAND * step * self._block // 2, np.complex128)
         for rows in self._bands():
             blocks = rows.start * across, (rows.stop - rows.start) * across
-            packed = self._packed(*blocks).reshape(-1, across, self._block // 2)
-            scales = exact.snapped(self._scales(*blocks).reshape(-1, across).T, 15).T[:, :, None]
+            packed = self._packed(*blocks).reshape(-1, across, self._block // 2).swapaxes(0, 1)
+            scales = exact.snapped(self._scales(*blocks).reshape(-1, across).T.copy(), 15)[:, :, None]
             for at in range(0, across, step):
-                own = packed[:, at : at + step]
+                own = packed[at : at + step]
                 tile = pairs.take(own, mode="wrap", out=buffer[: own.size].reshape(own.shape)).view(np.float64)
-                tile *= scales[:, at : at + step]
-                yield rows, slice(at * self._block, (at + step) * self._block), tile.reshape(len(tile), -1)
+                tile *= scales[at : at + step]
+                yield rows, slice(at * self._block, (at + step) * self._block), tile
 
     def squared_norm(self) -> float:
         # Four weights to one look-up, and one multiplication to a block.
@@ -134,7 +135,7 @@ class Nf4Matrix(Matrix):
         ones, sums = np.ones(self._block // 4, squares.dtype), []
         for first in range(0, blocks, step):
             count = min(step, blocks - first)
-            parts = np.array_split(self._packed(first, count).view("<u2"), 8)
+            parts = np.array_split(self._packed(first, count).view("<u2"), 2)
             by_block = np.concatenate([squares.take(part, mode="wrap") @ ones for part in parts])
             scales = self._scales(first, count).astype(np.float64)
             sums.append(float(np.cumsum(by_block * scales * scales)[-1]))  # a running sum has one order
