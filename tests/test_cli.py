@@ -13,7 +13,7 @@ import editledger
 from editledger import cli
 from editledger.backends.local import Local
 from editledger.engine.updates import Updates
-from lab import ROOT, questions
+from lab import ROOT, SCREEN, questions
 
 
 @pytest.fixture
@@ -214,3 +214,13 @@ def test_nothing_is_lost_when_commands_are_killed_or_the_disk_fills():
     )
     assert done.returncode == 0, done.stderr
     assert "'killed': 6" in done.stdout
+
+
+def test_a_scorer_loads_once_for_all_shards_and_a_file_that_it_leaves_open_is_whole(lab, tmp_path):
+    lab.edit("x", stage=[SCREEN | {"scorer": "scorer.py:score"}])
+    opening = f"log = open({str(tmp_path / 'seen')!r}, 'a')\nlog.write('loaded')\n"
+    (lab.root / "ledger/x/scorer.py").write_text(f"{opening}def score(task, reply):\n    return log.write('.') > 0\n")
+    lab.freeze("x")
+    (tmp_path / "seen").unlink()
+    assert lab.command("run", "x").returncode == 0
+    assert (tmp_path / "seen").read_text() == "loaded" + "." * 12 * 6

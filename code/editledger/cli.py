@@ -1,5 +1,7 @@
 """The command line: parse, call the function of the same name, and show what it returns."""
 
+import atexit
+import gc
 import json
 import shlex
 import sys
@@ -14,6 +16,7 @@ from typer import Argument, Option
 
 import editledger as api
 from editledger.errors import LedgerError
+from editledger.formats.functions import any_loaded
 
 app = typer.Typer(
     name="editledger",
@@ -388,7 +391,15 @@ def schema(as_json: AsJson = False) -> None:
     print(json.dumps(Entry.model_json_schema(), indent=None if as_json else 2))
 
 
+def _collect_seldom() -> None:
+    """torch and transformers bring a million lasting objects. Searching them for cycles takes most of a second."""
+    gc.set_threshold(100_000)
+    # An author's code may leave a file open, which only the search at the exit would flush.
+    atexit.register(lambda: None if any_loaded() else gc.freeze())
+
+
 def main() -> None:
+    _collect_seldom()
     try:
         app()
     except LedgerError as error:

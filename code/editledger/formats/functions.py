@@ -9,11 +9,17 @@ from typing import Any
 
 from editledger.errors import BadInput, LedgerError
 
+_PREFIX = "editledger_entry_"
+
+
+def any_loaded() -> bool:
+    return any(name.startswith(_PREFIX) for name in list(sys.modules))
+
 
 def load_function(reference: str, source: bytes) -> Callable[..., Any]:
     """Runs exactly the bytes that were hashed. `reference` is as in `recipe.py:fit`."""
     file, _, name = reference.partition(":")
-    module = ModuleType(f"editledger_entry_{file.removesuffix('.py')}")
+    module = ModuleType(_PREFIX + file.removesuffix(".py"))
     sys.modules[module.__name__] = module  # dataclasses look their module up
     with _blamed_on(file):
         exec(compile(source, file, "exec"), vars(module))

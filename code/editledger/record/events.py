@@ -114,7 +114,7 @@ class Record:
         return self.workspace.checked(*next(iter(event.files.items())))
 
     def rows(self, event: Event) -> list[Json]:
-        return [json.loads(line) for line in self.file(event).read_bytes().splitlines()]
+        return list(json.loads(b"[%b]" % b",".join(self.file(event).read_bytes().splitlines())))
 
     def append(
         self, kind: str, data: Json, files: Mapping[str, str] | None = None, depends: Iterable[Event] = ()

@@ -90,10 +90,11 @@ def _misjudged(record: Record, event: Event) -> str | None:
 
 
 def _same(recorded: Any, again: Any) -> bool:
+    if recorded == again:
+        return True
     if isinstance(recorded, dict) and isinstance(again, dict):
         return recorded.keys() == again.keys() and all(_same(value, again[key]) for key, value in recorded.items())
     if isinstance(recorded, list) and isinstance(again, list):
         return len(recorded) == len(again) and all(map(_same, recorded, again))
-    if isinstance(recorded, int | float) and isinstance(again, int | float):
-        return math.isclose(recorded, again, rel_tol=1e-9, abs_tol=1e-12)
-    return bool(recorded == again)
+    numbers = isinstance(recorded, int | float) and isinstance(again, int | float)
+    return numbers and math.isclose(recorded, again, rel_tol=1e-9, abs_tol=1e-12)

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 from statistics import fmean
 
 from editledger.errors import LedgerError
@@ -61,6 +63,11 @@ def _prompts(record: Record, start: Event) -> dict[str, str]:
         frozen = freeze.data["materials"][stage["tasks"]]
         for path, digest in [*list(start.files.items())[1:], (frozen, freeze.files[frozen])]:
             with suppress(LedgerError):
-                for task in read_tasks(record.workspace.checked(path, digest)):
-                    prompts[task.id] = task.prompt or (task.messages[-1].get("content") if task.messages else "") or ""
+                prompts |= _asked(record.workspace.checked(path, digest), digest)
     return prompts
+
+
+@lru_cache(8)
+def _asked(path: Path, _digest: str) -> dict[str, str]:
+    """Most of a ledger's entries share their tasks."""
+    return {t.id: t.prompt or (t.messages[-1].get("content") if t.messages else "") or "" for t in read_tasks(path)}

@@ -20,17 +20,16 @@ _FEWEST_IN_BAND = 5
 
 def tabulate(observed: Json) -> list[Json]:
     """One cell for each kind, and for each kind in each depth band and stratum. Empty cells stay."""
-    arms = {arm: {name: np.asarray(v) for name, v in columns.items()} for arm, columns in observed["arms"].items()}
-    cells = []
+    arms, cells = observed["arms"], []
+    columns = {name: np.array([own[name] for own in arms.values()]) for name in arms["reference"]}
     for cell, chosen in _selections(observed):
         points = int(chosen.sum())
         judged = cell["kind"] not in ("all", observed["target"]) and (not cell["band"] or points >= _FEWEST_IN_BAND)
-        before = {name: values[chosen] for name, values in arms["reference"].items()}
-        figures = {
-            arm: _figures(before, {name: values[chosen] for name, values in columns.items()}, observed["groups"])
-            for arm, columns in arms.items()
-            if points
-        }
+        figures = {}
+        if points:
+            after = {name: values.compress(chosen, axis=1) for name, values in columns.items()}
+            found = _figures(after, list(arms).index("reference"), observed["groups"])
+            figures = {arm: {name: values[i] for name, values in found.items()} for i, arm in enumerate(arms)}
         cells.append({**cell, "points": points, "judged": judged, "arms": figures})
     return cells
 
@@ -54,27 +53,29 @@ def _selections(observed: Json) -> Iterator[tuple[Json, NDArray[np.bool_]]]:
             yield cell | {"name": f"{kind}/{stratum}", "stratum": stratum}, chosen & (strata == stratum)
 
 
-def _figures(before: Json, after: Json, groups: dict[str, list[int]]) -> dict[str, float]:
+def _figures(after: Json, reference: int, groups: dict[str, list[int]]) -> dict[str, list[float]]:
+    """From columns of [arms, points], each figure for each arm."""
+    before = {name: values[reference] for name, values in after.items()}
     figures = {
-        "d_logp": (after["logp"] - before["logp"]).mean(),
-        "p": np.exp(after["logp"]).mean(),
-        "kl": after["kl"].mean(),
-        "max_kl": after["kl"].max(),
-        "flips": (after["top"] != before["top"]).sum(),
+        "d_logp": (after["logp"] - before["logp"]).mean(1),
+        "p": np.exp(after["logp"]).mean(1),
+        "kl": after["kl"].mean(1),
+        "max_kl": after["kl"].max(1),
+        "flips": (after["top"] != before["top"]).sum(1),
     }
     for column, values in after.items():
         what, _, name = column.partition(".")
         change = values - before[column]
         if what == "group":
-            found = {"mass": np.exp(values).mean(), "logp": values.mean(), "d_logp": change.mean()}
-            found["top"] = np.isin(after["top"], groups[name]).sum()
+            found = {"mass": np.exp(values).mean(1), "logp": values.mean(1), "d_logp": change.mean(1)}
+            found["top"] = np.isin(after["top"], groups[name]).sum(1)
         elif what == "margin":
-            found = {"margin": values.mean(), "d_margin": change.mean(), "least_margin": values.min()}
-            found |= {"least_d_margin": change.min(), "ahead": (values > 0).sum()}
+            found = {"margin": values.mean(1), "d_margin": change.mean(1), "least_margin": values.min(1)}
+            found |= {"least_d_margin": change.min(1), "ahead": (values > 0).sum(1)}
         else:
             continue
         figures |= {f"{name}.{figure}": value for figure, value in found.items()}
-    return {name: value.item() for name, value in figures.items()}
+    return {name: value.tolist() for name, value in figures.items()}
 
 
 def damage(cell: Json, rule: Pretest, arm: str = "edit") -> float:

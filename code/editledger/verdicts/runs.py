@@ -1,7 +1,6 @@
 """A run's result, as a pure function of the events that it names."""
 
 import json
-from dataclasses import asdict
 
 from editledger.record.events import Event, Record
 from editledger.record.files import Json
@@ -54,13 +53,13 @@ def run_result(record: Record, entry: Entry, start: Event) -> Json | None:
         "replicate": start.data["replicate"],
         "labels": labels,
     }
-    return about | asdict(judgement)
+    return about | judgement.as_json()
 
 
 def pretest_result(observed: Json, rule: Pretest) -> Json:
     from editledger.verdicts.pretest import judge_pretest, tabulate
 
-    return asdict(judge_pretest(tabulate(observed), rule))
+    return judge_pretest(tabulate(observed), rule).as_json()
 
 
 def recomputed(record: Record, event: Event) -> Json | None:

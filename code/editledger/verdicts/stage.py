@@ -1,6 +1,7 @@
 """A stage's outcomes to its measures and its verdict."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, median
@@ -34,6 +35,10 @@ class Judgement:
     measures: Measures
     details: Json = field(default_factory=dict)
 
+    def as_json(self) -> Json:
+        # asdict would copy every cell, which takes longer than the judging.
+        return vars(self) | {"measures": {name: dict(vars(own)) for name, own in self.measures.items()}}
+
 
 class Outcomes:
     """Rows of task, arm, solved and behaviours, with a task's samples averaged."""
@@ -42,19 +47,20 @@ class Outcomes:
         self.arms = arms
         self.references = [arm for arm in arms if arm.startswith("reference")]
         self.controls = [arm for arm in arms if arm.startswith("control")]
-        self._samples: dict[tuple[str, str], dict[str, list[float]]] = {}
+        samples: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for row in rows:
             for column, value in (("solved", row["solved"]), *row.get("behaviours", {}).items()):
-                self._samples.setdefault((row["arm"], column), {}).setdefault(row["task"], []).append(value)
-        self.columns = sorted({column for _, column in self._samples} - {"solved"})
+                samples[row["arm"], column][row["task"]].append(value)
+        self._means = {key: {task: math.fsum(v) / len(v) for task, v in own.items()} for key, own in samples.items()}
+        self.columns = sorted({column for _, column in samples} - {"solved"})
 
     def missing(self, tasks: Sequence[Planned]) -> list[str]:
-        solved = {arm: self._samples.get((arm, "solved"), {}) for arm in self.arms}
+        solved = {arm: self._means.get((arm, "solved"), {}) for arm in self.arms}
         return [f"{task.id} ({arm})" for task in tasks for arm in self.arms if task.id not in solved[arm]]
 
     def column(self, arm: str, name: str, tasks: Sequence[Planned]) -> list[float]:
-        values = self._samples.get((arm, name), {})
-        return [fmean(values[task.id]) for task in tasks if task.id in values]
+        values = self._means.get((arm, name), {})
+        return [values[task.id] for task in tasks if task.id in values]
 
     def solved(self, arms: Sequence[str], tasks: Sequence[Planned]) -> list[tuple[float, ...]]:
         return list(zip(*(self.column(arm, "solved", tasks) for arm in arms), strict=True))

@@ -49,18 +49,20 @@ def tasks_of(experiment: Experiment, stage: Stage, start: Event) -> dict[str, Ta
 def plan_stage(batch: Sequence[Experiment], name: str) -> Plan:
     """One plan for all entries of a batch. They split a confirmation's error rate."""
     first = batch[0]
-    ledger = records(first.workspace, exposure.KINDS)
     if first.entry.assay:
         families = read_families(first.material(first.entry.assay.materials))
         plan = [Planned(f"family {f.content}", f.content, shard=SPLITS.index(f.split)) for f in families]
-        reused = exposure.Exposure(ledger).spent(first.name, [family for family in plan if family.shard])
+        reused = _exposure(first).spent(first.name, [family for family in plan if family.shard])
         return Plan(plan, ["reused"] if reused else [])
     stage = first.entry.stage_named(name)
     frozen = read_tasks(first.material(stage.tasks))
     if name == "screen":
         return Plan(plan_screen([_planned(task) for task in frozen], stage.shard_size or 1))
+    return _plan_confirmation(batch, stage, frozen, _exposure(first))
 
-    return _plan_confirmation(batch, stage, frozen, exposure.Exposure(ledger))
+
+def _exposure(experiment: Experiment) -> exposure.Exposure:
+    return exposure.Exposure(records(experiment.workspace, exposure.KINDS))
 
 
 def _plan_confirmation(batch: Sequence[Experiment], stage: Stage, frozen: list[Task], seen: exposure.Exposure) -> Plan:
