@@ -12,7 +12,7 @@ from peft import PeftModel
 import tiny
 from editledger.edits.factors import Factors, zeros_like
 from editledger.edits.lora import lora_files, write_folder
-from editledger.engine import core, walk
+from editledger.engine import core, stem, walk
 from editledger.engine.decode import decode
 from editledger.engine.score import activations, log_probs
 from editledger.engine.start import describe, start_engine
@@ -92,6 +92,27 @@ def test_pitfall_15_17_18_19_every_arm_scores_and_decodes_as_peft_does_alone(che
             np.testing.assert_allclose(score[arm], expected, atol=1e-4)
             assert reply[arm] == greedy(reference, tokens, request.budget)
     assert np.abs(scores[0][1] - scores[0][0]).max() > 0.01
+
+
+@pytest.mark.parametrize("opening", [3, 11])
+def test_rows_that_share_an_opening_decode_as_peft_does_alone(checkpoint, tmp_path, monkeypatch, opening):
+    """Shorter and longer than the window of 4. Rows join in several rounds, and one prompt is a prefix of the rest."""
+    monkeypatch.setattr(stem, "_SHORTEST", 2)
+    monkeypatch.setattr("editledger.engine.slots._MOST_ROWS", 16)
+    engine, held = start_engine(checkpoint, "float32", "cpu"), []
+    hold = stem.Stem.hold
+    monkeypatch.setattr(stem.Stem, "hold", lambda own, *args: held.append(len(own)) or hold(own, *args))
+    edit = random_adapter(checkpoint, 1, layers=(1, 3))
+    adapters = [{}, edit, random_adapter(checkpoint, 2, layers=(2, 3)), zeros_like(edit)]
+    texts = [sequences(seed=1)[0][:opening] + tail for tail in ([2], *sequences(7))]
+    requests = [Request(tokens, 7 - i % 5) for i, tokens in enumerate(texts)]
+    replies = engine.within_memory(lambda: decode(engine, Updates(engine, adapters, apart={2}), requests))
+
+    assert held == ([] if engine.plain else [opening] * 4)
+    for arm, model in enumerate(with_peft(checkpoint, adapters[k], tmp_path / str(k)) for k in (3, 1, 2)):
+        assert [reply[arm] for reply in replies] == [greedy(model, r.prompt, r.budget) for r in requests]
+    assert all(reply[0] == reply[3] for reply in replies)
+    assert any(reply[0] != reply[1] != reply[2] for reply in replies)
 
 
 @pytest.mark.parametrize("side", ["input", "output"])

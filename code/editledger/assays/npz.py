@@ -73,8 +73,8 @@ class _Tails:
         self.nouns = np.array([nodes[0] for nodes in scored[::2]])
         in_tail = tree.below(self.nouns)
         trunk = walk(engine, tree, np.flatnonzero(~in_tail))
-        context = trunk.advance(trunk.start(), len(engine.blocks), keep=True).cache
-        self.walk = walk(engine, tree, np.flatnonzero(in_tail), context)
+        held = trunk.advance(trunk.start(), len(engine.blocks), keep=True).cache
+        self.walk = walk(engine, tree, np.flatnonzero(in_tail), lambda at: held[at].clone() if at in held else None)
 
         self._rows = np.searchsorted(self.walk.nodes, np.concatenate(scored))
         self._targets = np.concatenate([tokens for _, _, tokens in completions])

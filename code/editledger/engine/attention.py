@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,8 +12,26 @@ from transformers import AttentionInterface
 
 NAME = "editledger"
 
-Kernel = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
-"""Query, keys, values and an additive mask to the attention's output."""
+
+@dataclass(frozen=True)
+class Kernel:
+    """One layer's attention. Masks are additive."""
+
+    scale: float
+    cap: float | None
+
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+        if self.cap is None:
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=self.scale)
+        return self.weights(q @ k.mT, mask) @ v  # no fused kernel has a softcap
+
+    def weights(self, products: Tensor, mask: Tensor) -> Tensor:
+        scores = products * self.scale
+        if self.cap is not None:
+            scores = torch.tanh(scores / self.cap) * self.cap
+        return scores.add_(mask).softmax(-1, dtype=torch.float32).to(products.dtype)
+
+
 Scheduler = Callable[[int, Tensor, Tensor, Tensor, Kernel], Tensor]
 """A layer and its new query, key and value [batch, heads, tokens, size] to [batch, tokens, heads, size]."""
 
@@ -35,14 +54,7 @@ def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
 def _attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: Any, **options: Any
 ) -> tuple[Tensor, None]:
-    scale, cap = options.get("scaling") or query.shape[-1] ** -0.5, options.get("softcap")
-
-    def kernel(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
-        if cap is None:
-            return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=scale)
-        scores: Tensor = torch.tanh(q @ k.mT * scale / cap) * cap + mask  # no fused kernel has a softcap
-        return scores.softmax(-1, dtype=torch.float32).to(q.dtype) @ v
-
+    kernel = Kernel(options.get("scaling") or query.shape[-1] ** -0.5, options.get("softcap"))
     return _running.get()(module.layer_idx, query, key, value, kernel), None
 
 

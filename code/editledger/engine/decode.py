@@ -28,7 +28,7 @@ def decode(engine: Engine, updates: Updates, requests: Sequence[Request], temper
         engine.tokens.admit([request.prompt], request.budget - 1)
     replies: list[list[Ids]] = [[[] for _ in range(updates.arms)] for _ in requests]
     length = max(len(request.prompt) + request.budget for request in requests)
-    slots = (PlainSlots if engine.plain else Slots)(engine, updates, len(requests), length)
+    slots = (PlainSlots if engine.plain else Slots)(engine, updates, [request.prompt for request in requests], length)
     waiting = sorted(range(len(requests)), key=lambda i: requests[i].prompt)
     rows: list[_Row] = []
     while waiting or rows:

@@ -1,7 +1,7 @@
 """Where rows keep their keys and values while they are decoded."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,104 +12,114 @@ from torch import Tensor
 from editledger.engine.attention import Kernel, additive, scheduled_by
 from editledger.engine.core import Engine
 from editledger.engine.score import next_token
+from editledger.engine.stem import Seats, Stem
 from editledger.engine.tree import Tree
 from editledger.engine.updates import Updates
-from editledger.engine.walk import Cache, Walk
+from editledger.engine.walk import Cache, Context, State, Walk
 from editledger.models.tokens import Ids
 
 _MOST_ROWS = 1024
 
 
 class Slots:
-    """Allocated once. A sliding layer's slot is a ring as long as its window."""
+    """Allocated once, for what follows the stem. A sliding layer's slot is a ring as long as its window."""
 
-    def __init__(self, engine: Engine, updates: Updates, prompts: int, length: int) -> None:
+    def __init__(self, engine: Engine, updates: Updates, prompts: Sequence[Ids], length: int) -> None:
         self.engine, self.updates = engine, updates
-        self.rings = [min(length, window or length) for window in engine.windows]
-        cached = sum(width * self.rings[layer] for layer, width in engine.kv_widths.items())
-        row_bytes = cached * engine.dtype.itemsize + 12 * engine.vocabulary
-        # While a prompt joins, the shared blocks and one arm hold its keys and values at full length.
-        joining_bytes = 2 * sum(engine.kv_widths.values()) * length * engine.dtype.itemsize
-        fitting = min(_MOST_ROWS // updates.arms, engine.spare_bytes() // (updates.arms * row_bytes + joining_bytes))
-        self.capacity = max(1, min(prompts, fitting))
+        self.stem = stem = Stem(engine, updates.arms, prompts)
+        self.rings = [min(length - len(stem), window or length) for window in engine.windows]
+        self.capacity = max(1, min(len(prompts), _MOST_ROWS // updates.arms, self._fitting(length)))
         """In prompts, each with a row for every arm."""
-        self.arms = self.lengths = engine.tensor(np.empty(0, np.int64))
+        self.arms = self.prompts = self.lengths = engine.tensor(np.empty(0, np.int64))
+        """Of each row. A length leaves out the stem."""
+        self._joined = 0
         self._cache: Cache = {}
+        if stem:
+            for arm, state in enumerate(self._prefill(Walk(engine, Tree([stem.tokens])))):
+                stem.hold(arm, state.cache)
+
+    def _fitting(self, length: int) -> int:
+        engine, arms, stem = self.engine, self.updates.arms, len(self.stem)
+
+        def cached(positions: Sequence[int]) -> int:
+            return sum(width * positions[layer] for layer, width in engine.kv_widths.items()) * engine.dtype.itemsize
+
+        scores = 12 * engine.vocabulary + 32 * engine.config.num_attention_heads * length * bool(stem)
+        # While prompts join, the shared blocks and one arm hold their keys and values at full length.
+        joining = 2 * cached([1] * len(engine.blocks))
+        spare = engine.spare_bytes() - arms * cached(self.stem.kept) - joining * stem
+        return int(spare // (arms * (cached(self.rings) + scores) + joining * (length - stem)))
 
     def room(self) -> int:
         """Prompts that may join now. They wait for company, since a prefill of a few is slow."""
         free = self.capacity - -(-len(self.arms) // self.updates.arms)
         return free if 4 * free >= self.capacity else 0
 
+    def _prefill(self, walk: Walk, context: Callable[[int], Context | None] = lambda _: None) -> Iterator[State]:
+        """Each arm's last state, with every layer's keys and values."""
+        updates, start, walk.context = self.updates, walk.start(), context(0)
+        trunk = walk.advance(start, updates.fork, updates.of_arm(0), keep=True)
+        for arm in range(updates.arms):
+            walk.context, first = context(arm), start if arm in updates.apart else trunk
+            yield walk.advance(first, len(self.engine.blocks), updates.of_arm(arm), keep=True)
+
     def join(self, prompts: Sequence[Ids]) -> Tensor:
         """Add rows, arm by arm, and return their scores for the first new token."""
-        engine, updates = self.engine, self.updates
+        engine, updates, stem = self.engine, self.updates, self.stem
         tree = Tree(prompts)
-        walk = Walk(engine, tree)
-        lengths = np.array([len(prompt) for prompt in prompts])
-        nodes = np.stack([np.pad(path, (0, lengths.max() - len(path))) for path in tree.paths])
+        paths = [path[len(stem) :] for path in tree.paths]
+        lengths = np.array([len(path) for path in paths])
+        nodes = np.stack([np.pad(path, (0, lengths.max() - len(path))) for path in paths])
         held = {}
         for ring in set(self.rings):  # place s of a ring holds the latest position that equals s modulo its length
             places = np.arange(min(ring, lengths.max()))
             latest = places + ring * np.maximum(0, (lengths[:, None] - 1 - places) // ring)
             held[ring] = engine.tensor(np.take_along_axis(nodes, latest, 1))
 
-        start = walk.start()
-        trunk = walk.advance(start, updates.fork, updates.of_arm(0), keep=True)
-        scores = []
-        for arm in range(updates.arms):
-            state = walk.advance(
-                start if arm in updates.apart else trunk, len(engine.blocks), updates.of_arm(arm), keep=True
-            )
+        walk, scores = Walk(engine, tree, np.arange(len(stem), tree.size)), []
+        numbers = engine.tensor(self._joined + np.arange(len(prompts)))
+        self._joined += len(prompts)
+        for arm, state in enumerate(self._prefill(walk, lambda arm: partial(stem.context, arm, tree.size))):
             rows = slice(len(self.arms), len(self.arms) + len(prompts))
             for layer, stored in state.cache.items():
                 if layer not in self._cache:
-                    shape = (
-                        2,
-                        self.capacity * updates.arms,
-                        stored.shape[1],
-                        self.rings[layer],
-                        stored.shape[3],
-                    )
+                    shape = 2, self.capacity * updates.arms, stored.shape[1], self.rings[layer], stored.shape[3]
                     self._cache[layer] = stored.new_zeros(shape)
                 index = held[self.rings[layer]]
                 gathered = stored.index_select(2, index.flatten()).unflatten(2, index.shape)
                 self._cache[layer][:, rows, :, : index.shape[1]] = gathered.transpose(1, 2)
-            last = torch.cat(state.hidden, 1)[0, [path[-1] for path in tree.paths]]
+            last = torch.cat(state.hidden, 1)[0, [path[-1] - len(stem) for path in paths]]
             scores.append(next_token(engine, last, updates, arm))
             self.arms = torch.cat([self.arms, engine.tensor([arm] * len(prompts))])
+            self.prompts = torch.cat([self.prompts, numbers])
             self.lengths = torch.cat([self.lengths, engine.tensor(lengths)])
         return torch.cat(scores)
 
     def step(self, tokens: Tensor) -> Tensor:
-        engine, longest = self.engine, int(self.lengths.max()) + 1
-        rows = torch.arange(len(tokens), device=engine.device)
-        views = {}
-        for ring in set(self.rings):
-            visible = torch.arange(min(ring, longest), device=engine.device) <= self.lengths[:, None]
-            views[ring] = self.lengths % ring, additive(visible, engine.dtype)[:, None, None]
-        with engine.hooked(self.updates.of_rows(self.arms)), scheduled_by(partial(self._attend, rows, views)):
-            scores = engine.forward(tokens[:, None], self.lengths[:, None])[:, 0]
+        engine, stem, longest = self.engine, self.stem, int(self.lengths.max()) + 1
+        rows, positions = torch.arange(len(tokens), device=engine.device), self.lengths + len(stem)
+        seats, views = Seats(self.arms, self.prompts) if stem else None, {}
+        for window in set(engine.windows):
+            ring = self.rings[layer := engine.windows.index(window)]
+            own = torch.arange(min(ring, longest), device=engine.device) <= self.lengths[:, None]
+            visible = torch.cat([stem.visible(layer, positions), own], 1)
+            views[window] = self.lengths % ring, additive(visible, engine.dtype)[:, None, None]
+
+        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, kernel: Kernel) -> Tensor:
+            places, mask = views[engine.windows[layer]]
+            stored = self._cache[engine.kv_source[layer]]
+            if engine.kv_source[layer] == layer:
+                stored[0, rows, :, places], stored[1, rows, :, places] = k[:, :, 0], v[:, :, 0]
+            own = stored[:, : len(rows), :, :longest]
+            # The query heads of one key head stand in for a sequence of queries.
+            q = q[:, :, 0].unflatten(1, (stored.shape[2], -1))
+            seen = stem.attend(layer, seats, q, own, mask, kernel) if seats else kernel(q, own[0], own[1], mask)
+            return seen.flatten(1, 2)[:, None]
+
+        with engine.hooked(self.updates.of_rows(self.arms)), scheduled_by(attend):
+            scores = engine.forward(tokens[:, None], positions[:, None])[:, 0]
         self.lengths = self.lengths + 1
         return scores
-
-    def _attend(
-        self,
-        rows: Tensor,
-        views: dict[int, tuple[Tensor, Tensor]],
-        layer: int,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        kernel: Kernel,
-    ) -> Tensor:
-        places, mask = views[self.rings[layer]]
-        stored = self._cache[self.engine.kv_source[layer]]
-        if self.engine.kv_source[layer] == layer:
-            stored[0, rows, :, places], stored[1, rows, :, places] = k[:, :, 0], v[:, :, 0]
-        keys, values = stored[:, : len(rows), :, : mask.shape[-1]]
-        # The query heads of one key head stand in for a sequence of queries.
-        return kernel(q[:, :, 0].unflatten(1, (stored.shape[2], -1)), keys, values, mask).flatten(1, 2)[:, None]
 
     def keep(self, rows: list[int]) -> None:
         """Only these rows go on, in this order. Those that keep their place are not copied."""
@@ -117,13 +127,13 @@ class Slots:
             new, old = self.engine.tensor(moved).T
             for stored in self._cache.values():
                 stored[:, new] = stored[:, old]
-        self.arms, self.lengths = self.arms[rows], self.lengths[rows]
+        self.arms, self.prompts, self.lengths = self.arms[rows], self.prompts[rows], self.lengths[rows]
 
 
 class PlainSlots:
     """A left-padded batch on the model's own cache. It runs until its last row ends."""
 
-    def __init__(self, engine: Engine, updates: Updates, prompts: int, length: int) -> None:
+    def __init__(self, engine: Engine, updates: Updates, prompts: Sequence[Ids], length: int) -> None:
         self.engine, self.updates = engine, updates
         row_bytes = 2 * len(engine.blocks) * engine.config.hidden_size * length * engine.dtype.itemsize
         self._capacity = max(1, min(256, engine.spare_bytes() // row_bytes) // updates.arms)

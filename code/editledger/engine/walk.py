@@ -1,6 +1,6 @@
 """A tree's way through the blocks: a block at a time, so that only that block's keys and values are held."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,6 +15,8 @@ from editledger.models.stored import Array
 
 Cache = dict[int, Tensor]
 """By layer: keys and values as [2, heads, nodes, size]."""
+Context = Callable[[int], Tensor | None]
+"""For a layer, a new cache that holds the ancestors which a walk does not run."""
 
 _TILE = 256
 """The most queries that attend together. Their mask is this wide and as long as their path."""
@@ -31,12 +33,12 @@ class State:
 
 
 class Walk:
-    """Runs `nodes` of a tree. `context` holds the keys and values of any of their ancestors that it does not run."""
+    """Runs `nodes` of a tree."""
 
-    def __init__(self, engine: Engine, tree: Tree, nodes: Array | None = None, context: Cache | None = None) -> None:
+    def __init__(self, engine: Engine, tree: Tree, nodes: Array | None = None, context: Context | None = None) -> None:
         self.engine, self.tree = engine, tree
         self.nodes = np.arange(tree.size) if nodes is None else nodes
-        self.context = context or {}
+        self.context = context
         self.current = engine.tensor(self.nodes)
         """The node of each row now passing through a module, for hooks to find theirs."""
         self._chunks: list[_Chunk] = []
@@ -58,8 +60,8 @@ class Walk:
                     hidden[i] = hook(hidden[i], hidden[i])
         with engine.hooked(hooks):
             for layer in range(state.layer, stop):
-                if layer in self.context and engine.kv_source[layer] == layer:
-                    cache[layer] = self.context[layer].clone()
+                if self.context and (earlier := self.context(layer)) is not None:
+                    cache[layer] = earlier
                 for i, chunk in enumerate(self._chunks):
                     self.current = chunk.nodes
                     args, kwargs = chunk.calls[layer]
@@ -110,7 +112,8 @@ class _Chunk:
         self.embeddings, self.calls = engine.block_calls(
             engine.tensor(tree.token[nodes]), engine.tensor(tree.depth[nodes])
         )
-        tile = min(_TILE, max(48, tree.depth[nodes].max()))  # on short paths, most of a wide tile is masked
+        # Most of a tile as wide as its paths is masked. A GPU minds that less than it minds more launches.
+        tile = min(_TILE, max(48, tree.depth[nodes].max() // 8)) if self.nodes.is_cpu else _TILE
         self._tiles = np.array_split(nodes, -(-len(nodes) // tile))
         self._views: dict[tuple[int, int | None], tuple[slice | Tensor, Tensor]] = {}
 
@@ -178,5 +181,5 @@ class PlainWalk(Walk):
         return found[last]
 
 
-def walk(engine: Engine, tree: Tree, nodes: Array | None = None, context: Cache | None = None) -> Walk:
+def walk(engine: Engine, tree: Tree, nodes: Array | None = None, context: Context | None = None) -> Walk:
     return (PlainWalk if engine.plain else Walk)(engine, tree, nodes, context)
