@@ -50,8 +50,9 @@ def choices(dtype: str, ours: Json, theirs: Json) -> list[Check]:
     return [
         Check("share of choices that differ", float((x.argmax(-1) != y.argmax(-1)).mean()), _limit(dtype, 0.002, 0.15)),
         Check("median gap in nats", float(np.median(_gaps(x, y))), _limit(dtype, 1e-4, 0.5)),
-        # A few openings amplify rounding: after "Dana", stock float32 SmolLM2 is itself 1e-3 from float64.
-        Check("largest", float(_gaps(x, y).max()), _limit(dtype, 0.05, 4)),
+        Check("ninth decile", float(np.quantile(_gaps(x, y), 0.9)), _limit(dtype, 1e-3, 1.5)),
+        # A few openings amplify rounding. There stock SmolLM2 is 1e-3 from float64 in float32, and 9 in bfloat16.
+        Check("largest", float(_gaps(x, y).max()), _limit(dtype, 0.05, 12)),
     ]
 
 

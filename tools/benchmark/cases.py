@@ -17,6 +17,7 @@ class Options:
     nf4: bool
     scale: float
     long: bool
+    shared: bool
     blimp: Path | None
     layers: int | None
     tiny: bool

@@ -33,6 +33,7 @@ def _parse() -> tuple[list[str], bool, Options]:
     add("--nf4", action="store_true", help="quantise the base, for both sides")
     add("--scale", type=float, default=1, metavar="X", help="times the tasks, families or transcripts")
     add("--long", action="store_true", help="put 300 words of its own before each prompt; lower --scale with it")
+    add("--shared", action="store_true", help="as --long, but the same 300 words before every prompt")
     add("--blimp", type=Path, metavar="PATH", help="a BLiMP paradigm for the choice row, in place of the clause tasks")
     add("--layers", type=int, metavar="N", help="of the synthetic Gemma: 12 for build and 60 for gpu if left out")
     add("--tiny", action="store_true", help="a narrow synthetic Gemma, to try build and gpu; gpu may then use the CPU")
@@ -46,6 +47,7 @@ def _parse() -> tuple[list[str], bool, Options]:
         help="keeps synthetic checkpoints (6 GB at 12 layers, 19 GB at 60); default: %(default)s")  # fmt: skip
     add("--json", action="store_true", help="print one JSON value in place of the table")
     given = vars(parser.parse_intermixed_args())
+    given["long"] |= given["shared"]
     rows, as_json, options = given.pop("rows") or ROWS, given.pop("json"), Options(**given)
     if unknown := [row for row in rows if row not in ROWS]:
         parser.error(f"There is no row {unknown[0]!r}. Choose from {', '.join(ROWS)}.")

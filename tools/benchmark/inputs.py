@@ -42,8 +42,12 @@ def _prose(seed: str, words: int) -> str:
 def _varied(items: Sequence[T], wanted: int, options: Options, name: str = "") -> Iterator[tuple[str, str, T]]:
     """Each with an id and an opening. Items that come round again differ, so that no side can skip a duplicate."""
     for i, item in enumerate(islice(cycle(items), wanted)):
-        again = f"Part {i // len(items)}. " if i >= len(items) else ""
-        yield f"{name}{i}", f"{i}. {_prose(f'{name}{i}', _LONG_WORDS)}" if options.long else again, item
+        opening = f"Part {i // len(items)}. " if i >= len(items) else ""
+        if options.shared:
+            opening = _prose("", _LONG_WORDS) + opening
+        elif options.long:
+            opening = f"{i}. {_prose(f'{name}{i}', _LONG_WORDS)}"
+        yield f"{name}{i}", opening, item
 
 
 def _tasks(*names: str) -> list[Task]:

@@ -33,7 +33,8 @@ def _base(options: Options, default: str = SMOL) -> tuple[Checkpoint, Json, str]
     name = options.model or default
     base = Base.model_validate({"model": name, "dtype": options.dtype, "quantize": "nf4" if options.nf4 else None})
     checkpoint = locate(base, Path.cwd())
-    label = ", ".join([Path(name).name, options.dtype, *["NF4"] * options.nf4, *["long prompts"] * options.long])
+    prompts = "a long shared opening" if options.shared else "long prompts"
+    label = ", ".join([Path(name).name, options.dtype, *["NF4"] * options.nf4, *[prompts] * options.long])
     return checkpoint, {"model": str(checkpoint.folder), "dtype": options.dtype, "device": "cpu"}, label
 
 
