@@ -216,11 +216,11 @@ def test_nothing_is_lost_when_commands_are_killed_or_the_disk_fills():
     assert "'killed': 6" in done.stdout
 
 
-def test_a_scorer_loads_once_for_all_shards_and_a_file_that_it_leaves_open_is_whole(lab, tmp_path):
+def test_a_scorer_starts_afresh_in_each_shard_and_a_file_that_it_leaves_open_is_whole(lab, tmp_path):
     lab.edit("x", stage=[SCREEN | {"scorer": "scorer.py:score"}])
     opening = f"log = open({str(tmp_path / 'seen')!r}, 'a')\nlog.write('loaded')\n"
     (lab.root / "ledger/x/scorer.py").write_text(f"{opening}def score(task, reply):\n    return log.write('.') > 0\n")
     lab.freeze("x")
     (tmp_path / "seen").unlink()
     assert lab.command("run", "x").returncode == 0
-    assert (tmp_path / "seen").read_text() == "loaded" + "." * 12 * 6
+    assert (tmp_path / "seen").read_text() == ("loaded" + "." * 4 * 6) * 3

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from peft import PeftModel
 
 import tiny
-from editledger.edits.factors import Factors, zeros_like
+from editledger.edits.factors import Factors, stack, zeros_like
 from editledger.edits.lora import lora_files, write_folder
 from editledger.engine import core, stem, walk
 from editledger.engine.decode import decode
@@ -104,12 +104,14 @@ def test_rows_that_share_an_opening_decode_as_peft_does_alone(checkpoint, tmp_pa
     monkeypatch.setattr(stem.Stem, "hold", lambda own, *args: held.append(len(own)) or hold(own, *args))
     edit = random_adapter(checkpoint, 1, layers=(1, 3))
     adapters = [{}, edit, random_adapter(checkpoint, 2, layers=(2, 3)), zeros_like(edit)]
+    champion = random_adapter(checkpoint, 3, layers=(0, 3))
     texts = [sequences(seed=1)[0][:opening] + tail for tail in ([2], *sequences(7))]
     requests = [Request(tokens, 7 - i % 5) for i, tokens in enumerate(texts)]
-    replies = engine.within_memory(lambda: decode(engine, Updates(engine, adapters, apart={2}), requests))
+    replies = engine.within_memory(lambda: decode(engine, Updates(engine, adapters, champion, {2}), requests))
 
     assert held == ([] if engine.plain else [opening] * 4)
-    for arm, model in enumerate(with_peft(checkpoint, adapters[k], tmp_path / str(k)) for k in (3, 1, 2)):
+    for arm in range(3):
+        model = with_peft(checkpoint, stack([champion, adapters[arm]]), tmp_path / str(arm))
         assert [reply[arm] for reply in replies] == [greedy(model, r.prompt, r.budget) for r in requests]
     assert all(reply[0] == reply[3] for reply in replies)
     assert any(reply[0] != reply[1] != reply[2] for reply in replies)

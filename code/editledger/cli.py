@@ -394,7 +394,7 @@ def schema(as_json: AsJson = False) -> None:
 def _collect_seldom() -> None:
     """torch and transformers bring a million lasting objects. Searching them for cycles takes most of a second."""
     gc.set_threshold(100_000)
-    # An author's code may leave a file open, which only the search at the exit would flush.
+    # An author's code may leave a file open, which only the collection at the exit would flush.
     atexit.register(lambda: None if any_loaded() else gc.freeze())
 
 

@@ -200,11 +200,9 @@ class Npz:
         engine, path = self.engine, self.engine.architecture.site(block, self.assay.site)
         prefixes, nouns = [donor.prefix for donor in donors], [[len(donor.prefix) - 1] for donor in donors]
         states = activations(engine, Updates(engine, [{}]), prefixes, nouns, {path: block}, ["output"])["output"][path]
-        raw = states.to(engine.device).float() - own.float()
-        # Mere rounding must not pass for a direction.
+        # Equal prefixes differ by rounding here, since they ran in other shapes. That is no direction.
         distinct = engine.tensor([donor.prefix != item.prefix for donor, item in zip(donors, items, strict=True)])
-        real: Tensor = distinct & (raw.norm(dim=1) > 1e-5 * own.float().norm(dim=1))
-        return raw * real[:, None]
+        return (states.to(engine.device).float() - own.float()) * distinct[:, None]
 
 
 def _gaussian(assay: Assay, item: _Item, block: int, name: str, width: int) -> np.ndarray:

@@ -19,9 +19,9 @@ BlockCall = tuple[tuple[Any, ...], dict[str, Any]]
 T = TypeVar("T")
 
 _LOGITS = {"cpu": 7_500_000, "cuda": 1 << 27}
-"""In memory at once: on a CPU, what its last cache holds."""
+"""In memory at once: on a CPU, what its last-level cache holds."""
 _HEAD_ROWS = 64
-"""With fewer, a product waits for its weights to be read."""
+"""At least, however large the vocabulary. With fewer, the product waits for the head's weights to be read."""
 _STATES = 1 << 26
 """Hidden values in one tree, unless a single sequence has more."""
 

@@ -39,16 +39,19 @@ class Slots:
                 stem.hold(arm, state.cache)
 
     def _fitting(self, length: int) -> int:
-        engine, arms, stem = self.engine, self.updates.arms, len(self.stem)
+        """How many prompts the spare memory holds."""
+        engine, arms, shared = self.engine, self.updates.arms, len(self.stem)
 
         def cached(positions: Sequence[int]) -> int:
             return sum(width * positions[layer] for layer, width in engine.kv_widths.items()) * engine.dtype.itemsize
 
-        scores = 12 * engine.vocabulary + 32 * engine.config.num_attention_heads * length * bool(stem)
+        logits = 3 * 4 * engine.vocabulary
+        # Weights over the stem stand five times by row and, if each prompt has one row left, once for every arm.
+        weights = (5 + arms) * 4 * engine.config.num_attention_heads * shared
         # While prompts join, the shared blocks and one arm hold their keys and values at full length.
         joining = 2 * cached([1] * len(engine.blocks))
-        spare = engine.spare_bytes() - arms * cached(self.stem.kept) - joining * stem
-        return int(spare // (arms * (cached(self.rings) + scores) + joining * (length - stem)))
+        spare = engine.spare_bytes() - arms * cached(self.stem.kept) - joining * shared
+        return int(spare // (arms * (cached(self.rings) + logits + weights) + joining * (length - shared)))
 
     def room(self) -> int:
         """Prompts that may join now. They wait for company, since a prefill of a few is slow."""
@@ -57,10 +60,12 @@ class Slots:
 
     def _prefill(self, walk: Walk, context: Callable[[int], Context | None] = lambda _: None) -> Iterator[State]:
         """Each arm's last state, with every layer's keys and values."""
-        updates, start, walk.context = self.updates, walk.start(), context(0)
+        updates, start = self.updates, walk.start()
+        walk.context = context(0)
         trunk = walk.advance(start, updates.fork, updates.of_arm(0), keep=True)
         for arm in range(updates.arms):
-            walk.context, first = context(arm), start if arm in updates.apart else trunk
+            walk.context = context(arm)
+            first = start if arm in updates.apart else trunk
             yield walk.advance(first, len(self.engine.blocks), updates.of_arm(arm), keep=True)
 
     def join(self, prompts: Sequence[Ids]) -> Tensor:
@@ -98,11 +103,11 @@ class Slots:
     def step(self, tokens: Tensor) -> Tensor:
         engine, stem, longest = self.engine, self.stem, int(self.lengths.max()) + 1
         rows, positions = torch.arange(len(tokens), device=engine.device), self.lengths + len(stem)
-        seats, views = Seats(self.arms, self.prompts) if stem else None, {}
-        for window in set(engine.windows):
-            ring = self.rings[layer := engine.windows.index(window)]
+        seats = Seats(self.arms, self.prompts) if stem else None
+        views = {}
+        for window, ring in set(zip(engine.windows, self.rings, strict=True)):
             own = torch.arange(min(ring, longest), device=engine.device) <= self.lengths[:, None]
-            visible = torch.cat([stem.visible(layer, positions), own], 1)
+            visible = torch.cat([stem.visible(window, positions), own], 1)
             views[window] = self.lengths % ring, additive(visible, engine.dtype)[:, None, None]
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, kernel: Kernel) -> Tensor:

@@ -40,10 +40,10 @@ class Stem:
         before = len(self) - self.kept[layer]
         return torch.nn.functional.pad(self._held[layer][:, arm], (0, 0, before, nodes - len(self)))
 
-    def visible(self, layer: int, positions: Tensor) -> Tensor:
-        kept = torch.arange(len(self) - self.kept[layer], len(self), device=positions.device)
-        window = self._engine.windows[layer]
-        return kept >= (positions[:, None] - window + 1 if window else torch.zeros_like(positions[:, None]))
+    def visible(self, window: int | None, positions: Tensor) -> Tensor:
+        """For each row's position, which of the kept ones it can see."""
+        kept = torch.arange(len(self), device=positions.device)[-(window or 0) :]
+        return positions[:, None] - kept < (window or torch.inf)
 
     def attend(self, layer: int, seats: "Seats", q: Tensor, own: Tensor, mask: Tensor, kernel: Kernel) -> Tensor:
         """One softmax over the stem and the rows' `own` keys and values."""
@@ -53,7 +53,7 @@ class Stem:
 
 
 class Seats:
-    """Rows as a grid of arms by prompts. A prompt has the same seat in every arm, so equal arms round alike."""
+    """Rows as a grid of arms by prompts. A prompt has one seat in all arms, so equal arms get equal bits."""
 
     def __init__(self, arms: Tensor, prompts: Tensor) -> None:
         distinct, self._seats = prompts.unique(return_inverse=True)

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from types import ModuleType
@@ -30,6 +31,8 @@ def load_function(reference: str, source: bytes) -> Callable[..., Any]:
         with _blamed_on(file):
             return function(*arguments)
 
+    # Left to the garbage collector, a judge model would linger, and an open file could lose its last writes.
+    weakref.finalize(call, vars(module).clear)
     return call
 
 

@@ -17,7 +17,10 @@ _GELU = math.sqrt(8 / math.pi)
 
 
 def tune_kernels(blocks: nn.Module, head: nn.Module, dtype: torch.dtype) -> None:
-    """torch sends float32 to MKL, which packs W anew at every call and runs at half speed on AMD. oneDNN does not."""
+    """Replace GELU, and send linear layers to oneDNN. NF4 ones are held unpacked in up to a quarter of free memory.
+
+    torch's own choice for float32 is MKL, which packs W anew at every call and runs at half speed on AMD.
+    """
     spare = available() // 4
     modules: list[Any] = [*blocks.modules(), head]
     for module in modules:

@@ -1,8 +1,7 @@
 """One stage of one batch: all that a process needs in order to run its shards."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from editledger.backends.interface import Backend
 from editledger.edits.factors import Adapter
@@ -27,12 +26,6 @@ class Trial:
     scorer_source: bytes | None = None
     repeat: int = 0
     """A replicate samples from other seeds than the run that it repeats."""
-
-    @cached_property
-    def scorers(self) -> Mapping[str, Callable[..., object]]:
-        """The author's file runs once for all shards, since it may load a judge of its own."""
-        name = self.stage.scorer
-        return {**BUILT_IN, name: load_function(name, self.scorer_source)} if self.scorer_source else BUILT_IN
 
     def seed(self, task: Task, sample: int, arm: str) -> int:
         role = arm.partition("@")[0]
@@ -75,7 +68,10 @@ def run_shard(backend: Backend, trial: Trial, tasks: Sequence[Task], arms: Seque
 
 
 def _replies(backend: Backend, trial: Trial, tasks: Sequence[Task], arms: Sequence[str]) -> Iterator[Json]:
-    stage, tokens, scorers = trial.stage, backend.tokens, trial.scorers
+    stage, tokens = trial.stage, backend.tokens
+    scorers = BUILT_IN | (
+        {stage.scorer: load_function(stage.scorer, trial.scorer_source)} if trial.scorer_source else {}
+    )
     reader = Reader(trial.protocol, tokens)
     asked = [
         (
