@@ -94,7 +94,7 @@ def steps() -> dict[str, Step]:
         "list": ("list", api.list_entries),
         "show": ("show x", partial(api.show, "x")),
         "verify": ("verify", api.verify),
-        "site": ("site", api.site),
+        "site, the first time": ("site", api.site),
         "site, unchanged": ("site", api.site),
     }
 
