@@ -38,7 +38,6 @@ class Engine:
         self.config = model.config.get_text_config()
         self.device: torch.device = model.device
         self.dtype: torch.dtype = model.dtype
-        self.vocabulary: int = self.config.vocab_size
         self.plain: str | None = None
         """Why this base runs as plain batches, if it does."""
         self.kv_widths: dict[int, int] = {}
@@ -115,7 +114,8 @@ class Engine:
 
     @property
     def head_rows(self) -> int:
-        return max(1, max(_HEAD_ROWS, _LOGITS.get(self.device.type, 1 << 24) // self.vocabulary) // self._thrift)
+        fitting = _LOGITS.get(self.device.type, 1 << 24) // self.tokens.vocabulary
+        return max(1, max(_HEAD_ROWS, fitting) // self._thrift)
 
     @property
     def chunk_tokens(self) -> int:

@@ -11,7 +11,7 @@ from torch import Tensor
 from editledger.engine.core import Engine
 from editledger.engine.tree import Tree, forests
 from editledger.engine.updates import Updates
-from editledger.engine.walk import Walk, walk
+from editledger.engine.walk import State, Walk, walk
 from editledger.errors import InvalidRun
 from editledger.models.stored import Array
 from editledger.models.tokens import Ids
@@ -43,13 +43,18 @@ def visits(engine: Engine, sequences: Sequence[Ids], positions: Sequence[Sequenc
         yield Visit(walk(engine, tree), points, *np.unique(at, return_inverse=True))
 
 
+def forks(walk: Walk, updates: Updates, *, keep: bool = False) -> list[State]:
+    """For each arm, the state from which it runs alone."""
+    start = walk.start()
+    trunk = walk.advance(start, updates.fork, updates.of_arm(0), keep=keep)
+    return [start if arm in updates.apart else trunk for arm in range(updates.arms)]
+
+
 def final_states(visit: Visit, updates: Updates) -> list[Tensor]:
     """For each arm, the last block's output at the visit's nodes."""
-    start = visit.walk.start()
-    trunk = visit.walk.advance(start, updates.fork, updates.of_arm(0))
     return [
-        visit.walk.finish(start if arm in updates.apart else trunk, updates.of_arm(arm))[visit.nodes]
-        for arm in range(updates.arms)
+        visit.walk.finish(state, updates.of_arm(arm))[visit.nodes]
+        for arm, state in enumerate(forks(visit.walk, updates))
     ]
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from editledger.engine.attention import Kernel, additive, scheduled_by
 from editledger.engine.core import Engine
-from editledger.engine.score import next_token
+from editledger.engine.score import forks, next_token
 from editledger.engine.stem import Seats, Stem
 from editledger.engine.tree import Tree
 from editledger.engine.updates import Updates
@@ -45,7 +45,7 @@ class Slots:
         def cached(positions: Sequence[int]) -> int:
             return sum(width * positions[layer] for layer, width in engine.kv_widths.items()) * engine.dtype.itemsize
 
-        logits = 3 * 4 * engine.vocabulary
+        logits = 3 * 4 * engine.tokens.vocabulary
         # Weights over the stem stand five times by row and, if each prompt has one row left, once for every arm.
         weights = (5 + arms) * 4 * engine.config.num_attention_heads * shared
         # While prompts join, the shared blocks and one arm hold their keys and values at full length.
@@ -60,13 +60,10 @@ class Slots:
 
     def _prefill(self, walk: Walk, context: Callable[[int], Context | None] = lambda _: None) -> Iterator[State]:
         """Each arm's last state, with every layer's keys and values."""
-        updates, start = self.updates, walk.start()
         walk.context = context(0)
-        trunk = walk.advance(start, updates.fork, updates.of_arm(0), keep=True)
-        for arm in range(updates.arms):
+        for arm, state in enumerate(forks(walk, self.updates, keep=True)):
             walk.context = context(arm)
-            first = start if arm in updates.apart else trunk
-            yield walk.advance(first, len(self.engine.blocks), updates.of_arm(arm), keep=True)
+            yield walk.advance(state, len(self.engine.blocks), self.updates.of_arm(arm), keep=True)
 
     def join(self, prompts: Sequence[Ids]) -> Tensor:
         """Add rows, arm by arm, and return their scores for the first new token."""
