@@ -17,3 +17,16 @@ def outcomes(lab, name):
 def everything(lab):
     """The text of all events and observations."""
     return "".join(path.read_text(errors="replace") for path in lab.root.glob("ledger/*/*/*"))
+
+
+def rows_of(lab, view, run=-1):
+    return [
+        json.loads(line)
+        for file in view.runs[run].files[1:]
+        if "observations" in file
+        for line in (lab.root / file).open()
+    ]
+
+
+def by_arm(rows, key="reply"):
+    return {arm: [row[key] for row in rows if row["arm"] == arm] for arm in {row["arm"] for row in rows}}

@@ -14,7 +14,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import tiny
-from editledger.edits.factors import Factors
+from editledger.adapters.factors import Factors
 from editledger.engine.start import start_engine
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.positions import split_of

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmark.cases import Check
 from benchmark.child import Json
-from editledger.edits.lora import read_lora
+from editledger.adapters.lora import read_lora
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.tokens import shared_length
 

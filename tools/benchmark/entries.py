@@ -7,12 +7,12 @@ import tomlkit
 
 import editledger
 from benchmark.child import Json
-from editledger.edits.directions import Direction, Directions, directions_bytes
+from editledger.adapters.directions import Direction, Directions, directions_bytes
 from editledger.models.checkpoint import Checkpoint
 from editledger.record.files import json_lines, sha256
 from editledger.record.workspace import Workspace
+from editledger.schema.arms import arms_of
 from editledger.schema.recipes import WRITERS
-from editledger.schema.stages import arm_names
 from editledger.workflow.adapters import arm_folder, directions_path, fit_inputs
 from editledger.workflow.bench import Bench
 from editledger.workflow.experiment import Experiment
@@ -74,6 +74,6 @@ def frozen_edit(
 
     arms = {
         arm: None if arm.startswith("reference") else str(root / arm_folder(NAME, arm))
-        for arm in arm_names(references, controls)
+        for arm in arms_of(references, controls)
     }
     return {"workspace": str(root), "entry": NAME, "arms": arms, "directions": str(file), "size": size}

@@ -11,14 +11,14 @@ import torch
 from benchmark import agreement, entries, inputs, synthetic
 from benchmark.cases import Case, Options, Side
 from benchmark.child import Json
-from editledger.edits import controls
-from editledger.edits.directions import read_directions
+from editledger.adapters import controls
+from editledger.adapters.directions import read_directions
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.locate import locate
 from editledger.models.positions import Reader, split_of
 from editledger.models.stored import tensor_bytes
 from editledger.models.tokens import Call, Tokens
-from editledger.schema.entry import Base
+from editledger.schema.base import Base
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"

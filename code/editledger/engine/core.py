@@ -42,7 +42,7 @@ class Engine:
         """Why this base runs as plain batches, if it does."""
         self.kv_widths: dict[int, int] = {}
         """Values that one token adds to each layer's cache."""
-        self._thrift = 1
+        self._batch_divisor = 1
 
         layers = len(self.blocks)
         self.layer_types: list[str] = getattr(self.config, "layer_types", None) or ["sliding_attention"] * layers
@@ -115,22 +115,22 @@ class Engine:
     @property
     def head_rows(self) -> int:
         fitting = _LOGITS.get(self.device.type, 1 << 24) // self.tokens.vocabulary
-        return max(1, max(_HEAD_ROWS, fitting) // self._thrift)
+        return max(1, max(_HEAD_ROWS, fitting) // self._batch_divisor)
 
     @property
     def chunk_tokens(self) -> int:
-        return max(16, (512 if self.device.type == "cpu" else 4096) // self._thrift)
+        return max(16, (512 if self.device.type == "cpu" else 4096) // self._batch_divisor)
 
     @property
     def tree_tokens(self) -> int:
-        return max(1, min(_STATES // int(self.config.hidden_size), 1 << 16) // self._thrift)
+        return max(1, min(_STATES // int(self.config.hidden_size), 1 << 16) // self._batch_divisor)
 
     def spare_bytes(self) -> int:
         """What a scheduler may take for its cache."""
         if self.device.type != "cuda":
-            return available() // 3 // self._thrift
+            return available() // 3 // self._batch_divisor
         idle = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
-        return int(0.7 * (torch.cuda.mem_get_info(self.device)[0] + idle)) // self._thrift
+        return int(0.7 * (torch.cuda.mem_get_info(self.device)[0] + idle)) // self._batch_divisor
 
     def within_memory(self, work: Callable[[], T]) -> T:
         """Do the work, all over again in smaller batches whenever memory runs out."""
@@ -141,9 +141,9 @@ class Engine:
             except (MemoryError, RuntimeError) as error:
                 if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(error):
                     raise
-            if self._thrift >= 256:
+            if self._batch_divisor >= 256:
                 raise Unfinished("Memory ran out even with the smallest batches. Free some, and repeat the command.")
-            self._thrift *= 2
+            self._batch_divisor *= 2
 
 
 class _Enough(Exception):

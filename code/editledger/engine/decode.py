@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from editledger.engine.core import Engine
+from editledger.engine.kv_cache import KvCache, PlainCache
 from editledger.engine.score import finite
-from editledger.engine.slots import PlainSlots, Slots
 from editledger.engine.updates import Updates
 from editledger.models.tokens import Ids, Request
 
@@ -28,13 +28,13 @@ def decode(engine: Engine, updates: Updates, requests: Sequence[Request], temper
         engine.tokens.admit([request.prompt], request.budget - 1)
     replies: list[list[Ids]] = [[[] for _ in range(updates.arms)] for _ in requests]
     length = max(len(request.prompt) + request.budget for request in requests)
-    slots = (PlainSlots if engine.plain else Slots)(engine, updates, [request.prompt for request in requests], length)
+    cache = (PlainCache if engine.plain else KvCache)(engine, updates, [request.prompt for request in requests], length)
     waiting = sorted(range(len(requests)), key=lambda i: requests[i].prompt)
     rows: list[_Row] = []
     while waiting or rows:
-        if waiting and (room := slots.room()):
+        if waiting and (room := cache.room()):
             joining, waiting = waiting[:room], waiting[room:]
-            scores = slots.join([requests[i].prompt for i in joining])
+            scores = cache.join([requests[i].prompt for i in joining])
             rows += [
                 _Row(
                     replies[i][arm],
@@ -45,13 +45,13 @@ def decode(engine: Engine, updates: Updates, requests: Sequence[Request], temper
                 for i in joining
             ]
         else:
-            scores = slots.step(engine.tensor([row.reply[-1] for row in rows]))
+            scores = cache.step(engine.tensor([row.reply[-1] for row in rows]))
         scored = rows[-len(scores) :]
         for row, token in zip(scored, _choose(scores, scored, temperature), strict=True):
             row.reply.append(token)
         going = [row.reply[-1] not in engine.tokens.stops and len(row.reply) < row.budget for row in rows]
         if not all(going):
-            slots.keep(order := _fill_gaps(going))
+            cache.keep(order := _fill_gaps(going))
             rows = [rows[i] for i in order]
     return replies
 

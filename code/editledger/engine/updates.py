@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from editledger.edits.factors import Adapter, stack
+from editledger.adapters.factors import Adapter, stack
 from editledger.engine.core import Engine, Hook
 from editledger.models.architectures import in_block
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from editledger.errors import BadInput
 from editledger.models.architectures import architecture
 from editledger.models.checkpoint import INDEX, SETTINGS, Checkpoint, weight_files
-from editledger.schema.entry import Base
+from editledger.schema.base import Base
 
 
 def locate(base: Base, root: Path) -> Checkpoint:

@@ -13,6 +13,7 @@ from editledger.formats.tasks import Task
 from editledger.formats.transcripts import Transcript
 from editledger.models.checkpoint import Checkpoint, read_json
 from editledger.record.files import Json
+from editledger.schema.base import Base
 
 Ids = list[int]
 LETTER = r"[^\W\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
@@ -41,11 +42,12 @@ class Request:
 
 
 class Tokens:
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, base: Base | None = None) -> None:
         from transformers import AutoTokenizer
 
         from editledger.models.loading import model_config
 
+        self.base = base or Base(model=checkpoint.folder.name)
         self._checkpoint, self._config = checkpoint, model_config(checkpoint).get_text_config()
         if not any(
             (checkpoint.folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from editledger.edits.factors import Adapter
+from editledger.adapters.factors import Adapter
 from editledger.engine.core import Engine
 from editledger.engine.score import final_states, finite, head_batches, next_token, visits
 from editledger.engine.updates import Updates

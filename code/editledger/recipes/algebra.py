@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from editledger.edits.directions import Direction
+from editledger.adapters.directions import Direction
 from editledger.errors import BadInput
 from editledger.models.stored import Array
 

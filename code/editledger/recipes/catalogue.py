@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from editledger.edits.directions import Direction
+from editledger.adapters.directions import Direction
 from editledger.errors import BadInput
 from editledger.formats.functions import load_function
 from editledger.recipes import contrast, keyed_write, writer_subspace

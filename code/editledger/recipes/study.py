@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from editledger.edits.directions import Directions
+from editledger.adapters.directions import Directions
 from editledger.engine.core import Engine
 from editledger.engine.score import activations
 from editledger.engine.updates import Updates

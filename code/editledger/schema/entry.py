@@ -4,23 +4,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictFloat, model_validator
 
-from editledger.schema.fields import Material, Table
+from editledger.schema.base import Base
+from editledger.schema.fields import Material, Settings
 from editledger.schema.recipes import Contrast, Custom, Edit, Source
 from editledger.schema.stages import Stage
 
 
-class Base(Table):
-    model: str = Field(min_length=1)
-    """A hub name or a folder."""
-    revision: str | None = None
-    """Pinned at the freeze."""
-    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
-    quantize: Literal["nf4"] | None = None
-    generation: int = Field(0, ge=0)
-    """The champion that the entry stacks on. 0 is the unedited base."""
-
-
-class Assay(Table):
+class Assay(Settings):
     kind: Literal["npz"]
     materials: Material
     site: Literal["block", "attn", "mlp"] = "block"
@@ -41,7 +31,7 @@ class Pretest(Source):
     inert_kl: float = Field(0.001, gt=0)
 
 
-class Prediction(Table):
+class Prediction(Settings):
     measure: str
     low: StrictFloat | None = None
     high: StrictFloat | None = None
@@ -63,7 +53,7 @@ class Prediction(Table):
         return self
 
 
-class Entry(Table):
+class Entry(Settings):
     title: str = Field(min_length=1)
     author: str = Field(min_length=1)
     hypothesis: str = Field(min_length=1)
@@ -110,7 +100,7 @@ class Entry(Table):
         return stage.protocol or (self.edit.protocol if isinstance(self.edit, Source) else None)
 
 
-def materials_of(*tables: Table | None) -> list[str]:
+def materials_of(*tables: Settings | None) -> list[str]:
     paths: set[str] = set()
     for table in tables:
         if isinstance(table, Assay):

@@ -14,7 +14,7 @@ _PLAUSIBLE = 0.25
 """A larger size is more likely a percentage that lost its sign."""
 
 
-class Table(BaseModel):
+class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )

@@ -1,6 +1,6 @@
 """The names of everything that is measured."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 ASSAY = (
@@ -34,7 +34,7 @@ def assay_names() -> list[str]:
     return ["selected_block", *(f"{split}.{name}" for split in SPLITS for name in (*ASSAY, *ASSAY_CHECKS))]
 
 
-def stage_names(arms: list[str], behaviours: Iterable[str]) -> list[str]:
+def stage_names(arms: Sequence[str], behaviours: Iterable[str]) -> list[str]:
     """What a stage with these arms can measure, without the stage's name in front."""
     controls = [arm for arm in arms if arm.startswith("control")]
     needs = {

@@ -9,7 +9,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from editledger.errors import suggest
-from editledger.schema.fields import Table, Word
+from editledger.schema.fields import Settings, Word
 
 Token = int | Annotated[str, Field(min_length=1)]
 """An id, or text that is one token."""
@@ -18,12 +18,12 @@ Pattern = Annotated[list[Token | Tokens], Field(min_length=1)]
 """Tokens in a row. An inner list gives alternatives for one place."""
 
 
-class Span(Table):
+class TokenSpan(Settings):
     open: Pattern
     close: Pattern
 
 
-class Kind(Table):
+class Kind(Settings):
     """Positions that meet every condition given."""
 
     at: Pattern = []
@@ -39,7 +39,7 @@ class Kind(Table):
     """At most so many in a call, evenly spaced."""
 
 
-class Count(Table):
+class Count(Settings):
     """Counted in each reply: matches of a regular expression, or a span's tokens beyond a depth."""
 
     pattern: re.Pattern[str] | None = None
@@ -53,7 +53,7 @@ class Count(Table):
         return self
 
 
-class Protocol(Table):
+class Protocol(Settings):
     target: str | None = None
     """The kind that the edit means to move."""
     foil: str | None = None
@@ -63,7 +63,7 @@ class Protocol(Table):
     """Depth counts tokens from the start of this span."""
     bands: list[int] = []
     """Depths at which a new band begins."""
-    span: dict[Word, Span] = {}
+    span: dict[Word, TokenSpan] = {}
     kind: dict[Word, Kind] = {"reply": Kind()}
     group: dict[Word, Tokens] = {}
     margin: dict[Word, tuple[Token, Token]] = {}

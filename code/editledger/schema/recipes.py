@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from editledger.schema.fields import Fraction, Function, Layers, Material, Table
+from editledger.schema.fields import Fraction, Function, Layers, Material, Settings
 
 WRITERS = ("attn", "mlp")
 
 
-class Dose(Table):
+class Dose(Settings):
     """How much of the recipe's update to apply. The build reads this; the fit does not."""
 
     size: Fraction | None = None
@@ -29,7 +29,7 @@ class Dose(Table):
         return self
 
 
-class Source(Table):
+class Source(Settings):
     """Transcripts to read, or tasks from which the base writes them."""
 
     transcripts: Material | None = None

@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
-from editledger.schema.fields import FUNCTION, Material, Table, Word, written_as
+from editledger.schema.arms import Arm, arms_of
+from editledger.schema.fields import Material, Settings, Word
+from editledger.schema.server import Server
+from editledger.schema.tasks import TaskSettings
 
-SCORERS = ("contains", "closed-contains", "exact", "number")
 
-
-class Behaviour(Table):
+class Behaviour(Settings):
     aggregate: Literal["sum", "mean", "median", "count"] = "mean"
     column: str | None = None
     """An outcome column, or a count of the protocol. The behaviour's own name if left out."""
@@ -22,18 +23,7 @@ def _behaviour(written: Any) -> Any:
     return {"aggregate": written} if isinstance(written, str) else written
 
 
-class Server(Table):
-    """An OpenAI-compatible server. Its address is given to `run`, and its key by the environment."""
-
-    kind: Literal["vllm", "llama.cpp"]
-    concurrency: int = Field(4, ge=1, le=256)
-    """Requests in flight for each arm."""
-    timeout: float = Field(600, gt=0)
-    """Seconds for one request."""
-    retries: int = Field(5, ge=0, le=20)
-
-
-class Harness(Table):
+class Harness(Settings):
     """The user's own command, run once for each arm and shard."""
 
     command: list[str] = Field(min_length=1)
@@ -54,7 +44,7 @@ class Harness(Table):
         return [re.sub(folders, "", re.sub(address, "<address>", word)) for word in command]
 
 
-class Stage(Table):
+class Stage(TaskSettings):
     name: Literal["screen", "confirm"]
     tasks: Material
     references: Literal[1, 2] = 2
@@ -63,15 +53,6 @@ class Stage(Table):
     shard_size: int | None = Field(None, ge=1)
     """Tasks that run, are saved and resume together: 60 if left out, or 250 choice tasks."""
 
-    scorer: Annotated[str, written_as(FUNCTION, "a built-in scorer, or your own as scorer.py:score", SCORERS)] = (
-        "contains"
-    )
-    max_tokens: int = Field(64, ge=1)
-    chat: bool = True
-    """Wrap prompts in the chat template, where the base has one. Choice tasks are always raw text."""
-    temperature: float = Field(0, ge=0)
-    samples: int = Field(1, ge=1, le=1000)
-    seed: int = 0
     protocol: Material | None = None
     """Holds the patterns counted in replies. The edit's protocol if left out."""
     behaviours: dict[
@@ -105,9 +86,5 @@ class Stage(Table):
         return self
 
     @property
-    def arms(self) -> list[str]:
-        return arm_names(self.references, self.controls or 0)
-
-
-def arm_names(references: int, controls: int) -> list[str]:
-    return [*["reference", "reference2"][:references], "edit", *(f"control{k + 1}" for k in range(controls))]
+    def arms(self) -> list[Arm]:
+        return arms_of(self.references, self.controls or 0)

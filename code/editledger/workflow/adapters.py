@@ -1,12 +1,13 @@
 """An entry's adapters: built, compared with their recorded hashes, and put in their folders."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from editledger.edits.build import Arms, build, build_imported
-from editledger.edits.checker import check
-from editledger.edits.directions import Directions, read_directions
-from editledger.edits.factors import Adapter, sketch, stack
-from editledger.edits.lora import CONFIG, WEIGHTS, lora_files, plain_config, read_lora, write_folder
+from editledger.adapters.build import Arms, build, build_imported
+from editledger.adapters.checker import check
+from editledger.adapters.directions import Directions, read_directions
+from editledger.adapters.factors import Adapter, sketch, stack
+from editledger.adapters.lora import CONFIG, WEIGHTS, lora_files, plain_config, read_lora, write_folder
 from editledger.errors import BadInput, CheckFailed, some
 from editledger.models.stored import narrowed
 from editledger.record.environment import environment
@@ -140,7 +141,7 @@ def _on_disk(experiment: Experiment, recorded: Event) -> bool:
     )
 
 
-def adapters(experiment: Experiment, wanted: list[str]) -> Arms:
+def adapters(experiment: Experiment, wanted: Sequence[str]) -> Arms:
     """From their folders if those hold the recorded bytes, or else rebuilt."""
     if not _on_disk(experiment, recorded := build_of(experiment)):
         rebuild(experiment, recorded)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from editledger.edits.factors import stack
-from editledger.edits.lora import lora_files, write_folder
+from editledger.adapters.factors import stack
+from editledger.adapters.lora import lora_files, write_folder
 from editledger.errors import BadInput, suggest
 from editledger.record.events import records
 from editledger.record.files import Json, sha256, sha256_folder, write_atomic
@@ -92,7 +92,7 @@ def export(
         raise BadInput(f"{out} exists already. Name a new {'folder' if format == 'peft' else 'file'}.")
     adapter = stack([{} if alone else champion(experiment), adapters(experiment, [arm])[arm]])
     if format == "gguf":
-        from editledger.edits.gguf import gguf_bytes
+        from editledger.adapters.gguf import gguf_bytes
 
         write_atomic(path, data := gguf_bytes(adapter, experiment.checkpoint))
         digest = sha256(data)

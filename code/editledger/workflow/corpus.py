@@ -58,7 +58,7 @@ def corpus(experiment: Experiment, source: Source) -> Corpus:
 
 
 def _written_by_base(experiment: Experiment, tasks: list[Task], budget: int) -> bytes:
-    from editledger.backends.local import Local
+    from editledger.execution.local import Local
 
     backend = Local(experiment.engine, champion(experiment), {"reference": {}})
     experiment.bench.tell("Writing transcripts")

@@ -12,7 +12,8 @@ from editledger.formats.toml import read_toml
 from editledger.models.checkpoint import Checkpoint
 from editledger.record.events import Event, Record, records
 from editledger.record.files import sha256, sha256_file
-from editledger.schema.entry import Base, Entry
+from editledger.schema.base import Base
+from editledger.schema.entry import Entry
 from editledger.schema.protocol import Protocol
 from editledger.schema.recipes import Edit
 from editledger.verdicts.audit import changes
@@ -106,7 +107,7 @@ class Experiment:
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
-        checkpoint = self.bench.checkpoint(self.base)
+        checkpoint = self.bench.bases.checkpoint(self.base)
         if self.freeze and checkpoint.digest != self.freeze.data["base"]["sha256"]:
             listing = self.freeze.data["base"]["tensors"]
             checkpoint.require(json.loads(self.workspace.checked(listing, self.freeze.files[listing]).read_bytes()))
@@ -114,7 +115,8 @@ class Experiment:
 
     @property
     def engine(self) -> "Engine":
-        return self.bench.engine(self.checkpoint, self.entry.base.dtype)
+        _ = self.checkpoint
+        return self.bench.bases.engine(self.base)
 
     def other(self, name: str) -> "Experiment":
         """A frozen entry that this one names."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from editledger.edits.directions import directions_bytes
+from editledger.adapters.directions import directions_bytes
 from editledger.errors import BadInput
 from editledger.formats.pairs import Pair
 from editledger.record.environment import environment

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import PurePosixPath
 
-from editledger.edits.factors import cosine, norm
+from editledger.adapters.factors import cosine, norm
 from editledger.errors import BadInput, LedgerError, suggest
 from editledger.formats.families import read_families
 from editledger.formats.functions import load_function
@@ -16,7 +16,8 @@ from editledger.record.workspace import Where
 from editledger.schema.entry import Entry, Prediction
 from editledger.schema.measures import assay_names, stage_names
 from editledger.schema.recipes import Custom
-from editledger.schema.stages import SCORERS, Stage
+from editledger.schema.stages import Stage
+from editledger.schema.tasks import SCORERS
 from editledger.verdicts.power import stage_power
 from editledger.verdicts.predictions import of_references
 from editledger.verdicts.runs import RULES, measures_of

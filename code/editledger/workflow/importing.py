@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from editledger.errors import BadInput, suggest
-from editledger.formats.outcomes import Outcomes, read_outcomes
+from editledger.execution.imported import outcome_rows, require_same_documents
+from editledger.formats.outcomes import OutcomeFile, read_outcomes
 from editledger.record.events import Event
 from editledger.record.files import Json, sha256_file
 from editledger.record.workspace import Where
@@ -15,7 +16,7 @@ from editledger.verdicts.standing import open_run
 from editledger.verdicts.view import View, view
 from editledger.workflow.batches import stage_due
 from editledger.workflow.bench import Bench
-from editledger.workflow.comparing import Files, outcome_rows, paths_of, require_same_documents
+from editledger.workflow.comparing import Files, paths_of
 from editledger.workflow.experiment import Experiment, working_on
 from editledger.workflow.planning import begin, plan_stage
 from editledger.workflow.shards import Running
@@ -61,7 +62,9 @@ def import_outcomes(
         return view(record, [])
 
 
-def _admit(experiment: Experiment, outcomes: Outcomes, stage: str, batch: str, arm: str) -> tuple[Running, list[Json]]:
+def _admit(
+    experiment: Experiment, outcomes: OutcomeFile, stage: str, batch: str, arm: str
+) -> tuple[Running, list[Json]]:
     """Check the outcomes against the plan. Only then does a first import start the run."""
     record = experiment.record
     if not experiment.entry.edit:
@@ -72,7 +75,7 @@ def _admit(experiment: Experiment, outcomes: Outcomes, stage: str, batch: str, a
     owner = "the tasks that `run --dry-run --json` lists"
     start, samples = open_run(record, stage), experiment.entry.stage_named(stage).samples
     if start and (start.data["source"], start.data["batch"]) == ("imported", batch):
-        rows = outcome_rows(outcomes.rows, arm, plan_of(record, start), owner)
+        rows = outcome_rows(outcomes.rows, arm, [task.id for task in plan_of(record, start)], owner)
         require_same_documents(every := [*rows_of(record, start), *rows])
         require_same_samples(every, samples)
         return Running(experiment, start), rows
@@ -82,7 +85,7 @@ def _admit(experiment: Experiment, outcomes: Outcomes, stage: str, batch: str, a
             f"Arms from different batches are never compared. {_AGAIN}"
         )
     plan = plan_stage([experiment], stage)
-    require_same_samples(rows := outcome_rows(outcomes.rows, arm, plan.tasks, owner), samples)
+    require_same_samples(rows := outcome_rows(outcomes.rows, arm, [task.id for task in plan.tasks], owner), samples)
     if start:
         Running(experiment, start).append(
             "error", {"message": "It measured nothing, and gave way to an import.", "invalid": True}
@@ -99,7 +102,7 @@ def require_same_samples(rows: list[Json], frozen: int) -> None:
             raise BadInput(f"Task {task} has {count} samples in the {arm}, where every arm needs {wanted[task]}.")
 
 
-def _predate(outcomes: Outcomes, paths: list[Path], freeze: Event) -> bool:
+def _predate(outcomes: OutcomeFile, paths: list[Path], freeze: Event) -> bool:
     times = [datetime.fromtimestamp(path.stat().st_mtime, UTC) for path in paths]
     made = min([*times, outcomes.created or times[0]])
     slack = 0.02 if made.microsecond else 1.0  # file times lag by a clock tick, and logs round down to the second

@@ -8,15 +8,14 @@ from pathlib import PurePosixPath
 from statistics import fmean
 
 from editledger.errors import BadInput
+from editledger.execution.outcomes import check_prompts, check_tasks
 from editledger.formats.families import read_families
 from editledger.formats.tasks import Task, read_tasks
-from editledger.models.tokens import Tokens
 from editledger.record.events import Event, Record, records
 from editledger.record.files import Json, json_lines, sha256_json
 from editledger.record.workspace import Where, Workspace
 from editledger.schema.measures import SPLITS
 from editledger.schema.stages import Stage
-from editledger.trials.trial import check_prompts, check_tasks
 from editledger.verdicts import exposure
 from editledger.verdicts.plans import plan_confirmation, plan_screen
 from editledger.verdicts.power import ASSUMED_NOISE, Power, stage_power
@@ -115,7 +114,7 @@ def require_runnable(experiment: Experiment, stage: Stage, tasks: list[Task]) ->
     """A task that enters a recorded plan can never leave it."""
     check_tasks(stage, tasks)
     if tasks[0].kind != "outside" and not stage.harness:
-        check_prompts(stage, tasks, Tokens(experiment.checkpoint))
+        check_prompts(stage, tasks, experiment.bench.bases.tokens(experiment.base))
 
 
 def plan_again(experiment: Experiment, start: Event) -> Plan:

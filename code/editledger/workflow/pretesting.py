@@ -3,18 +3,18 @@
 import json
 from dataclasses import dataclass
 
-from editledger.edits.build import Arms
-from editledger.edits.factors import Adapter, stack, zeros_like
+from editledger.adapters.build import Arms
+from editledger.adapters.factors import Adapter, stack, zeros_like
 from editledger.errors import BadInput
 from editledger.formats.tables import read_text
 from editledger.record.environment import environment
 from editledger.record.events import Event
 from editledger.record.files import Json, sha256_json
 from editledger.record.workspace import Where
+from editledger.schema.arms import arms_of
 from editledger.schema.entry import Pretest, materials_of
 from editledger.schema.measures import Measures
 from editledger.schema.recipes import Source
-from editledger.schema.stages import arm_names
 from editledger.verdicts.runs import measures_of, pretest_result
 from editledger.workflow.adapters import adapters, champion, edit_of, ensure_build
 from editledger.workflow.bench import Bench, Progress
@@ -104,7 +104,7 @@ def ensure_pretest(experiment: Experiment) -> Event:
     }
     read = corpus(experiment, settings)
     experiment.bench.tell(f"Pre-testing {experiment.name}")
-    arms = adapters(experiment, arm_names(0, settings.controls))
+    arms = adapters(experiment, arms_of(0, settings.controls))
     observed = observed_on(experiment, settings, read, champion(experiment), arms, others)
     data = pretest_result(observed, settings) | {
         "inputs": inputs,

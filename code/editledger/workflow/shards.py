@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from itertools import groupby
 
+from editledger.execution.runner import Finished, Runner, Shard
 from editledger.record.environment import environment
 from editledger.record.events import Event
 from editledger.record.files import Json, json_lines
-from editledger.trials.runner import Finished, Runner, Shard
+from editledger.record.values import Proof
 from editledger.verdicts.runs import plan_of, run_result
 from editledger.verdicts.standing import ending
 from editledger.workflow.experiment import Experiment
@@ -47,7 +48,7 @@ class Running:
         proof = {"probe": self.own_part(done.proof)} if done.proof else {}
         self.store("shard", f"{done.shard.number:03d}", data | proof, rows, logs)
 
-    def own_part(self, proof: Json) -> Json:
+    def own_part(self, proof: Proof) -> Proof:
         return {own: proof[arm] for arm, own in self.arms.items()}
 
     def result(self) -> Json | None:

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from editledger.edits.build import Arms, build, build_imported
-from editledger.edits.checker import check
-from editledger.edits.directions import Directions
-from editledger.edits.lora import read_lora
+from editledger.adapters.build import Arms, build, build_imported
+from editledger.adapters.checker import check
+from editledger.adapters.directions import Directions
+from editledger.adapters.lora import read_lora
 from editledger.errors import BadInput
 from editledger.record.files import Json
 from editledger.record.workspace import Where

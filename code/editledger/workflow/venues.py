@@ -7,21 +7,23 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 
-from editledger.backends.wire import checked_address
-from editledger.edits.factors import Adapter, zeros_like
+from editledger.adapters.factors import Adapter, zeros_like
 from editledger.errors import BadInput
+from editledger.execution.dask_cluster import Cluster, require_dask
+from editledger.execution.dask_worker import WorkOrder
+from editledger.execution.harness import HarnessFailed
+from editledger.execution.http_client import checked_address
+from editledger.execution.job import SERVER, Job, require_address, runner_here
+from editledger.execution.runner import Runner
+from editledger.execution.trial import Trial
 from editledger.formats.tasks import read_tasks
 from editledger.formats.toml import read_toml
+from editledger.schema.arms import arms_of
 from editledger.schema.entry import Entry
-from editledger.schema.stages import SCORERS, Stage, arm_names
-from editledger.trials.runner import Runner
-from editledger.trials.trial import Trial
+from editledger.schema.stages import Stage
+from editledger.schema.tasks import SCORERS
 from editledger.workflow.adapters import adapters, champion
-from editledger.workflow.cluster import Cluster, require_dask
 from editledger.workflow.experiment import Experiment
-from editledger.workflow.harness import HarnessFailed
-from editledger.workflow.jobs import SERVER, Job, require_address, runner_here
-from editledger.workflow.worker import Parcel
 
 _SCRIPT_BYTES = 1 << 24
 """A larger file that a harness's command names is no script, and is neither hashed nor sent."""
@@ -64,7 +66,7 @@ def trial_of(batch: Sequence[Experiment], stage: Stage, repeat: int) -> Trial:
     first = batch[0]
     increments: dict[str, Adapter] = {}
     for experiment in batch:
-        own = adapters(experiment, arm_names(0, experiment.entry.stage_named(stage.name).controls or 0))
+        own = adapters(experiment, arms_of(0, experiment.entry.stage_named(stage.name).controls or 0))
         increments |= {f"{arm}@{experiment.name}": adapter for arm, adapter in own.items()}
     zero = zeros_like(increments[f"edit@{first.name}"])
     references = dict.fromkeys(stage.arms[: stage.references], zero)
@@ -89,11 +91,10 @@ def runner_for(batch: Sequence[Experiment], stage: Stage, repeat: int, venue: Ve
 def _opened(first: Experiment, job: Job, venue: Venue) -> AbstractContextManager[Runner]:
     checkpoint, root = first.checkpoint, first.workspace.root
     if not venue.scheduler:
-        return runner_here(job, checkpoint, lambda: first.engine, root, venue.address)
+        return runner_here(job, first.bench.bases, root, venue.address)
     first.bench.tell("Waiting for the workers")
-    parcel = Parcel(
+    order = WorkOrder(
         job=job,
-        base=first.base,
         hashes=checkpoint.hashes,
         root=root,
         server=venue.address,
@@ -101,12 +102,12 @@ def _opened(first: Experiment, job: Job, venue: Venue) -> AbstractContextManager
         version=version("editledger"),
         nonce=secrets.token_hex(8),
     )
-    return closing(Cluster(venue.scheduler, parcel))
+    return closing(Cluster(venue.scheduler, order))
 
 
 def _job(experiment: Experiment, trial: Trial) -> Job:
     if not trial.stage.harness:
-        return Job(trial, experiment.model_name, None, {})
+        return Job(trial, experiment.base, experiment.model_name, None, {})
     workspace, path = experiment.workspace, f"{experiment.record.folder}/entry.toml"
     written = read_toml(workspace.checked(path, experiment.require_frozen().files[path]), Entry)
     harness = written.stage_named(trial.stage.name).harness or trial.stage.harness
@@ -115,4 +116,4 @@ def _job(experiment: Experiment, trial: Trial) -> Job:
         with suppress(BadInput, OSError):  # most words are not files of the workspace
             if (file := workspace.path(word)).is_file() and file.stat().st_size < _SCRIPT_BYTES:
                 files[file.resolve().relative_to(workspace.root).as_posix()] = file.read_bytes()
-    return Job(trial, experiment.model_name, harness, files)
+    return Job(trial, experiment.base, experiment.model_name, harness, files)

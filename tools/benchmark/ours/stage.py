@@ -4,10 +4,11 @@ from dataclasses import replace
 from itertools import groupby
 
 from benchmark.child import Clock, Json
-from editledger.backends.local import Local
+from editledger.execution.local import Local
+from editledger.execution.outcomes import run_shard
+from editledger.execution.trial import Trial
 from editledger.formats.tasks import read_tasks
 from editledger.models.tokens import Request
-from editledger.trials.trial import Trial, run_shard
 from editledger.workflow.bench import Bench
 from editledger.workflow.experiment import Experiment
 from editledger.workflow.planning import plan_stage

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmark.child import Clock, Json
+from editledger.adapters.factors import zeros_like
+from editledger.adapters.lora import read_lora
 from editledger.assays.npz import Npz
-from editledger.edits.factors import zeros_like
-from editledger.edits.lora import read_lora
 from editledger.engine.core import Engine
 from editledger.engine.score import log_probs
 from editledger.engine.start import start_engine

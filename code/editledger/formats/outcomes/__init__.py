@@ -6,16 +6,16 @@ from pathlib import Path
 from editledger.errors import BadInput, some
 from editledger.formats.outcomes import inspect_logs, lm_eval, plain, swe_bench
 from editledger.formats.outcomes.inspect_archive import read_archive
-from editledger.formats.outcomes.outcome import Outcome, Outcomes, Placed
+from editledger.formats.outcomes.outcome import Outcome, OutcomeFile, Placed
 from editledger.formats.rows import Row
 from editledger.formats.tables import read_rows
 
-__all__ = ["Outcome", "Outcomes", "read_outcomes"]
+__all__ = ["Outcome", "OutcomeFile", "read_outcomes"]
 
 _OPTIONS = {"plain": (), "swe-bench": (), "lm-eval": ("metric", "filter"), "inspect": ("metric",)}
 
 
-def read_outcomes(paths: Sequence[Path], *, metric: str | None = None, filter: str | None = None) -> Outcomes:
+def read_outcomes(paths: Sequence[Path], *, metric: str | None = None, filter: str | None = None) -> OutcomeFile:
     if not paths:
         raise BadInput("No outcome file was given. Name at least one.")
     files = [_rows(path) for path in paths]
@@ -38,7 +38,7 @@ def read_outcomes(paths: Sequence[Path], *, metric: str | None = None, filter: s
     else:
         placed, times = swe_bench.read(rows) if format == "swe-bench" else plain.read(rows), []
     _refuse_doubles(placed)
-    return Outcomes([outcome for _, outcome in placed], format, min((t for t in times if t), default=None))
+    return OutcomeFile([outcome for _, outcome in placed], format, min((t for t in times if t), default=None))
 
 
 def _rows(path: Path) -> list[Row]:

@@ -1,0 +1,77 @@
+"""The build: one pure function of directions, dose and the base's stored bytes."""
+
+import math
+
+import numpy as np
+
+from editledger.adapters import controls
+from editledger.adapters.directions import Directions
+from editledger.adapters.factors import Adapter, Factors, one_rank, scaled
+from editledger.errors import BadInput
+from editledger.models.checkpoint import Checkpoint
+from editledger.models.stored import in_parallel, to_bfloat16
+from editledger.schema.arms import arms_of
+from editledger.schema.recipes import Dose
+
+Arms = dict[str, Adapter]
+"""edit, control1, control2, ..."""
+
+
+def build(directions: Directions, dose: Dose, checkpoint: Checkpoint) -> Arms:
+    paths = [path for path in checkpoint.block_weights if path in directions]
+    for path, direction in directions.items():
+        direction.validate(path, checkpoint.matrix(path).shape)
+
+    def unsized(path: str) -> list[Factors]:
+        direction = directions[path]
+        seeds = controls.seeds(path, dose.control_seed, dose.controls, checkpoint)
+        bases = [direction.basis.astype(np.float64), *controls.random_bases(path, direction, seeds)]
+        if direction.keys is None:  # one reading of W serves every arm
+            keys = np.split(checkpoint.matrix(path).project(np.concatenate(bases)), len(bases))
+        else:
+            keys = [direction.keys] * len(bases)
+        weights = direction.weights.astype(np.float64) * math.copysign(1, dose.gain)
+        return [Factors(to_bfloat16(k), basis.T * weights) for k, basis in zip(keys, bases, strict=True)]
+
+    arms = dict(zip(paths, in_parallel(unsized, paths), strict=True))
+    norms = {
+        path: arms[path][0].norm if (share := directions[path].share) is None else share * checkpoint.norm(path)
+        for path in paths
+    }
+    scale = _scale(norms, dose, checkpoint)
+
+    def sized(path: str) -> list[Factors]:
+        edit, *others = arms.pop(path)
+        edit = edit.rounded_to(scale * norms[path])
+        return [edit, *(control.rounded_to(edit.norm) for control in others)]
+
+    return _by_arm(dict(zip(paths, in_parallel(sized, paths), strict=True)), dose)
+
+
+def build_imported(adapter: Adapter, dose: Dose, checkpoint: Checkpoint) -> Arms:
+    scale = _scale({path: factors.norm for path, factors in adapter.items()}, dose, checkpoint)
+    matrices = {}
+    for path, edit in scaled(adapter, math.copysign(scale, dose.gain)).items():
+        seeds = controls.seeds(path, dose.control_seed, dose.controls, checkpoint)
+        matrices[path] = [edit, *(controls.permuted(edit, seed) for seed in seeds)]
+    return _by_arm(matrices, dose)
+
+
+def _scale(norms: dict[str, float], dose: Dose, checkpoint: Checkpoint) -> float:
+    """The one factor that brings matrices with these norms to the dose."""
+    if dose.size is not None:
+        wanted, now = dose.size, math.sqrt(math.fsum(n * n for n in norms.values())) / checkpoint.network_norm
+    elif dose.largest is not None:
+        wanted, now = dose.largest, max(norm / checkpoint.norm(path) for path, norm in norms.items())
+    else:
+        return abs(dose.gain)
+    if not wanted or not dose.gain:
+        return 0.0
+    if not now:
+        raise BadInput("The recipe's update is zero, so no scaling can give it a size.")
+    return wanted / now
+
+
+def _by_arm(matrices: dict[str, list[Factors]], dose: Dose) -> Arms:
+    names = arms_of(0, dose.controls)
+    return {name: one_rank({path: arms[k] for path, arms in matrices.items()}) for k, name in enumerate(names)}

@@ -1,0 +1,71 @@
+"""What every build must satisfy, judged from the rounded factors that are stored."""
+
+import numpy as np
+
+from editledger.adapters.build import Arms
+from editledger.adapters.directions import Directions
+from editledger.adapters.factors import Adapter, norm
+from editledger.errors import CheckFailed
+from editledger.models.checkpoint import Checkpoint
+from editledger.record.files import Json
+from editledger.schema.recipes import Dose
+
+MATCH = 1e-4
+"""A control's norm against the edit's, on every matrix."""
+OVERLAP = 1e-2
+"""A cosine that bfloat16 rounding can leave between orthogonal vectors."""
+
+
+def check(arms: Arms, directions: Directions, dose: Dose, checkpoint: Checkpoint) -> dict[str, Json]:
+    """Each arm's figures, with a line that says them. `directions` is empty for an imported adapter."""
+    report = {}
+    for arm, adapter in arms.items():
+        for path, factors in adapter.items():
+            if not (np.isfinite(factors.a).all() and np.isfinite(factors.b).all()):
+                raise CheckFailed(f"The {arm} holds values that are not finite in {path}.")
+        change = {path: f.norm / checkpoint.norm(path) if f.norm else 0.0 for path, f in adapter.items()}
+        largest = max(change, key=change.__getitem__)
+        figures: Json = {
+            "matrices": len(adapter),
+            "changed": sum(value > 0 for value in change.values()),
+            "rank": max(factors.rank for factors in adapter.values()),
+            "size": norm(adapter) / checkpoint.network_norm,
+            "largest": change[largest],
+            "change": [float(f"{value:.6g}") for value in change.values()],
+        }
+        figures["line"] = (
+            "{changed} of {matrices} matrices changed, rank {rank}, all finite, "
+            "size {size:.6%}, largest {largest:.6%}".format(**figures)
+        ) + f" at {largest}"
+        if arm == "edit":
+            _check_dose(figures, dose)
+        else:
+            figures["line"] += _check_control(arm, adapter, arms["edit"], directions)
+        report[arm] = figures
+    return report
+
+
+def _check_dose(figures: Json, dose: Dose) -> None:
+    for name, wanted in (("size", dose.size), ("largest", dose.largest)):
+        if wanted and dose.gain and abs(figures[name] / wanted - 1) > 1e-2:
+            raise CheckFailed(f"The edit's {name} came out as {figures[name]:.4%}, not {wanted:.4%}.")
+
+
+def _check_control(arm: str, control: Adapter, edit: Adapter, directions: Directions) -> str:
+    mismatch = {path: abs(control[path].norm - f.norm) / (f.norm or 1) for path, f in edit.items()}
+    overlap = {path: _largest_cosine(control[path].b.T, d.avoided) for path, d in directions.items()}
+    for found, limit, fault in (
+        (mismatch, MATCH, "misses the edit's norm"),
+        (overlap, OVERLAP, "overlaps the edit"),
+    ):
+        for path, value in found.items():
+            if value > limit:
+                raise CheckFailed(f"The {arm} {fault} by {value:.1e} in {path}; the limit is {limit:.0e}.")
+    orthogonal = f", overlap at most {max(overlap.values()):.1e}" if overlap else ""
+    return f"; norms match within {max(mismatch.values()):.1e}{orthogonal}"
+
+
+def _largest_cosine(x: np.ndarray, y: np.ndarray) -> float:
+    x, y = x.astype(np.float64), y.astype(np.float64)
+    lengths = np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(y, axis=1))
+    return float((np.abs(x @ y.T) / np.where(lengths > 0, lengths, 1)).max())

@@ -1,0 +1,69 @@
+"""An adapter as the GGUF file that llama.cpp loads."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from editledger.adapters.factors import Adapter
+from editledger.errors import BadInput
+from editledger.models.architectures import in_block
+from editledger.models.checkpoint import Checkpoint
+from editledger.models.stored import Array
+
+# llama.cpp's converter rearranges some families' weights, so only those whose layout is known are named.
+_ARCHITECTURES = {
+    **{family: family for family in ("gpt2", "llama", "qwen2", "qwen3", "gemma2", "gemma3", "gemma4")},
+    "mistral": "llama",
+    "gemma3_text": "gemma3",
+    "gemma4_text": "gemma4",
+}
+
+
+def gguf_architecture(checkpoint: Checkpoint) -> str:
+    if (family := checkpoint.config.get("model_type")) not in _ARCHITECTURES:
+        raise BadInput(
+            f"GGUF adapters are written for {', '.join(_ARCHITECTURES)}, and this base is {family}. "
+            "Export it as PEFT, and use llama.cpp's convert_lora_to_gguf.py."
+        )
+    return _ARCHITECTURES[family]
+
+
+def gguf_bytes(adapter: Adapter, checkpoint: Checkpoint) -> bytes:
+    """In float32: with half-precision factors, llama.cpp would round the activations too."""
+    try:
+        import gguf
+    except ImportError:
+        raise BadInput("Writing GGUF needs an extra: pip install 'editledger[gguf]'.") from None
+
+    architecture = gguf_architecture(checkpoint)
+    code = next(code for code, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
+    names = gguf.get_tensor_name_map(code, checkpoint.layers)
+    writer = gguf.GGUFWriter(None, architecture)
+    writer.add_type(gguf.GGUFType.ADAPTER)
+    writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
+    writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, 0)  # so that the update is b @ a at any rank
+    for path, factors in adapter.items():
+        if not (name := names.get_name(path.replace("language_model.", ""))):
+            raise BadInput(f"llama.cpp's {architecture} has no matrix for {path}. Export this adapter as PEFT.")
+        if not in_block(path) and (architecture.startswith("gemma") or "lm_head.weight" not in checkpoint.tensors):
+            raise BadInput("llama.cpp cannot adapt an lm_head that is tied to the embeddings. Export it as PEFT.")
+        b = _paired_rows(factors.b, path, checkpoint) if architecture == "llama" else factors.b
+        for side, values in ("a", factors.a), ("b", b):
+            writer.add_tensor(f"{name}.weight.lora_{side}", np.ascontiguousarray(values, np.float32))
+    with TemporaryDirectory() as folder:
+        writer.write_header_to_file(file := Path(folder) / "adapter.gguf")
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return file.read_bytes()
+
+
+def _paired_rows(b: Array, path: str, checkpoint: Checkpoint) -> Array:
+    """transformers rotates a head's first half against its second; llama.cpp's Llama rotates neighbouring rows."""
+    heads = checkpoint.config["num_attention_heads"]
+    if path.endswith("k_proj"):
+        heads = checkpoint.config.get("num_key_value_heads") or heads
+    elif not path.endswith("q_proj"):
+        return b
+    return b.reshape(heads, 2, -1, b.shape[1]).swapaxes(1, 2).reshape(b.shape)

@@ -1,1 +1,0 @@
-"""Where one shard's arms run."""

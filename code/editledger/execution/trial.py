@@ -1,0 +1,26 @@
+"""One stage of one batch: all that a process needs in order to run its shards."""
+
+from dataclasses import dataclass
+
+from editledger.adapters.factors import Adapter
+from editledger.formats.tasks import Task
+from editledger.record.files import sha256
+from editledger.schema.arms import Arm
+from editledger.schema.protocol import Protocol
+from editledger.schema.stages import Stage
+
+
+@dataclass(frozen=True)
+class Trial:
+    stage: Stage
+    champion: Adapter
+    increments: dict[str, Adapter]
+    """By arm: reference, reference2, then edit@ENTRY, control1@ENTRY and so on for each entry of the batch."""
+    protocol: Protocol
+    scorer_source: bytes | None = None
+    repeat: int = 0
+    """A replicate samples from other seeds than the run that it repeats."""
+
+    def seed(self, task: Task, sample: int, arm: str) -> int:
+        role = Arm(arm).own_name
+        return int(sha256(f"{self.stage.seed} {self.repeat} {task.id} {sample} {role}".encode())[:7], 16)

@@ -1,0 +1,1 @@
+"""Whether a reply answers its task."""

@@ -1,1 +1,0 @@
-"""Tasks in, outcomes out, for every arm of a shard."""
