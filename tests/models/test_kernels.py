@@ -70,7 +70,8 @@ def test_a_containers_or_a_jobs_limit_bounds_the_available_memory(tmp_path, monk
 
 KEPT = """
 import psutil
-from editledger.models.memory import reusing_buffers
+from editledger.models.memory import own_process, reusing_buffers
+own_process()
 resident = lambda: psutil.Process().memory_info().rss
 before = resident()
 with reusing_buffers():
@@ -84,3 +85,51 @@ print(resident() - before)
 def test_freed_buffers_are_kept_while_a_model_runs_and_handed_back_after():
     during, after = map(int, subprocess.check_output([sys.executable, "-c", KEPT]).split())
     assert during > 90_000_000 > 10_000_000 > after
+
+
+UNTOUCHED = """
+import ctypes, logging, sys
+from pathlib import Path
+from huggingface_hub.utils import are_progress_bars_disabled
+from transformers.utils import logging as bars
+
+asked, library = [], ctypes.CDLL
+
+class Watched(library):
+    def __getattr__(self, name):
+        asked.append(name)
+        return super().__getattr__(name)
+
+ctypes.CDLL = Watched
+from editledger.engine.start import start_engine
+from editledger.models.checkpoint import Checkpoint
+
+def settings():
+    hook = bars.set_tqdm_hook(None)
+    level = logging.getLogger("bitsandbytes.backends.cpu.ops").level
+    return bars.is_progress_bar_enabled(), are_progress_bars_disabled(), hook, bars.get_verbosity(), level
+
+before = settings()
+start_engine(Checkpoint(Path(sys.argv[1])), "float32", "cpu").within_memory(lambda: None)
+assert settings() == before and "mallopt" not in asked
+"""
+
+
+def test_a_library_call_leaves_the_allocator_the_progress_bars_and_the_loggers_as_they_were(base):
+    folder = converted(Checkpoint(base("llama"))).folder
+    done = subprocess.run([sys.executable, "-c", UNTOUCHED, folder], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("name", ["_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported"])
+def test_the_loss_of_a_private_operator_costs_only_speed(base, monkeypatch, name):
+    def gone(*_):
+        raise AttributeError(name)
+
+    monkeypatch.setattr(torch.ops.mkldnn, name, gone, raising=False)
+    dtype = "bfloat16" if "bf16" in name else "float32"
+    engine = start_engine(Checkpoint(base("llama")), dtype, "cpu")
+    assert not engine.plain and "forward" not in vars(engine.modules["lm_head"])
+    [scores] = engine.within_memory(lambda: log_probs(engine, Updates(engine, [{}]), [(TOKENS, 1)]))
+    stock = tiny.plain_log_probs(tiny.plain(base("llama")), TOKENS)[range(9), TOKENS[1:]]
+    np.testing.assert_allclose(scores[0], stock, atol=1e-4 if dtype == "float32" else 0.3)

@@ -53,6 +53,8 @@ def _peak_bytes() -> int:
 def main(target: str, job: str, out: str) -> None:
     inputs, clock = json.loads(Path(job).read_bytes()), Clock()
     module, function = target.split(":")
+    if module.startswith("ours"):  # as the command line does
+        import_module("editledger.models.memory").own_process()
     result = getattr(import_module(f"benchmark.{module}"), function)(inputs, clock)
     torch = sys.modules.get("torch")
     on_gpu = torch.cuda.max_memory_allocated() if torch and torch.cuda.is_initialized() else None

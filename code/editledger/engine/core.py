@@ -1,7 +1,7 @@
 """One loaded base, and the few ways in which the schedulers reach into it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ Hook = tuple[str, Callable[[Tensor, Tensor], Tensor]]
 """A module's path, and a function from its input and output to its new output."""
 BlockCall = tuple[tuple[Any, ...], dict[str, Any]]
 T = TypeVar("T")
+HEAD = "lm_head"
 
 _LOGITS = {"cpu": 7_500_000, "cuda": 1 << 27}
 """In memory at once: on a CPU, what its last-level cache holds."""
@@ -27,6 +28,8 @@ _STATES = 1 << 26
 
 
 class Engine:
+    """A loaded base: its blocks, hooks on its modules, and the sizes of batch that its device can take."""
+
     def __init__(self, model: Any, checkpoint: Checkpoint, tokens: Tokens) -> None:
         self.model = model
         self.tokens = tokens
@@ -34,6 +37,7 @@ class Engine:
         self.modules: dict[str, Any] = dict(model.named_modules())
         if self.architecture.blocks not in self.modules:
             raise BadInput(f"Models of type {model.config.model_type!r} are not supported.")
+        self.modules[HEAD] = model.get_output_embeddings()
         self.blocks = list(self.modules[self.architecture.blocks])
         self.config = model.config.get_text_config()
         self.device: torch.device = model.device
@@ -63,7 +67,7 @@ class Engine:
             for path, hook in hooks:
                 if path not in self.modules:
                     raise BadInput(f"The loaded base has no module {path}.")
-                stack.enter_context(self.modules[path].register_forward_hook(partial(_call, hook)))
+                stack.enter_context(self.modules[path].register_forward_hook(partial(_call, hook), with_kwargs=True))
             yield
 
     def forward(self, tokens: Tensor, positions: Tensor, **more: Any) -> Tensor:
@@ -79,14 +83,11 @@ class Engine:
             embeddings.append(hidden)
             calls.append((args, kwargs))
             if len(calls) == len(self.blocks):
-                raise _Enough
+                raise Enough
             return hidden
 
-        try:
-            with self._instead_of_blocks(note):
-                self.forward(tokens[None], positions[None])
-        except _Enough:
-            pass
+        with suppress(Enough), self._instead_of_blocks(note):
+            self.forward(tokens[None], positions[None])
         if (shared := calls[0][1].get("shared_kv_states")) is not None:
             shared.update(dict.fromkeys(self.layer_types, (self.tensor([]),) * 2))  # ours are read instead
         return embeddings[0], calls
@@ -96,6 +97,22 @@ class Engine:
         blank = hidden.new_zeros((1, len(hidden)), dtype=torch.long)
         with self._instead_of_blocks(lambda *_, **__: hidden[None]):
             return self.forward(blank, blank)[0].float()
+
+    def head_input(self, hidden: Tensor) -> Tensor:
+        """The last block's output after the final norm. The head itself does not run."""
+        seen: list[Tensor] = []
+
+        def note(_module: Any, args: tuple[Tensor, ...]) -> None:
+            seen.append(args[0])
+            raise Enough
+
+        with suppress(Enough), self.modules[HEAD].register_forward_pre_hook(note):
+            self.logits(hidden)
+        return seen[0].flatten(0, -2)
+
+    def blocks_to_reach(self, modules: dict[str, int]) -> int:
+        """How many blocks must run for these modules, each given with its layer, to have run."""
+        return len(self.blocks) if HEAD in modules else max(modules.values()) + 1
 
     @staticmethod
     def best(scores: Tensor) -> Tensor:
@@ -132,11 +149,14 @@ class Engine:
         idle = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return int(0.7 * (torch.cuda.mem_get_info(self.device)[0] + idle)) // self._batch_divisor
 
-    def within_memory(self, work: Callable[[], T]) -> T:
-        """Do the work, all over again in smaller batches whenever memory runs out."""
+    def within_memory(self, work: Callable[[], T], *, gradients: bool = False) -> T:
+        """Do the work, all over again in smaller batches whenever memory runs out.
+
+        It runs in inference mode, unless it takes `gradients`.
+        """
         while True:
             try:
-                with torch.inference_mode(), reusing_buffers():
+                with torch.inference_mode(not gradients), reusing_buffers():
                     return work()
             except (MemoryError, RuntimeError) as error:
                 if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(error):
@@ -146,9 +166,14 @@ class Engine:
             self._batch_divisor *= 2
 
 
-class _Enough(Exception):
-    pass
+class Enough(Exception):
+    """Ends a forward pass whose remainder nobody needs."""
 
 
-def _call(hook: Callable[[Tensor, Tensor], Tensor], _module: Any, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
-    return hook(args[0], output)
+def _call(
+    hook: Callable[[Tensor, Tensor], Tensor], _module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any
+) -> Any:
+    x = args[0] if args else kwargs["hidden_states"]
+    if isinstance(output, Tensor):
+        return hook(x, output)
+    return type(output)([hook(x, output[0]), *output[1:]])  # older blocks return more than their state

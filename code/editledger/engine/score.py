@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from editledger.engine.core import Engine
+from editledger.engine.core import HEAD, Engine
 from editledger.engine.tree import Tree, forests
 from editledger.engine.updates import Updates
 from editledger.engine.walk import State, Walk, walk
@@ -70,9 +70,9 @@ def head_batches(engine: Engine, rows: Array) -> Iterator[tuple[slice, Array, Te
 
 def next_token(engine: Engine, hidden: Tensor, updates: Updates | None = None, arm: int = 0) -> Tensor:
     """Log-probabilities over the vocabulary."""
-    with engine.hooked(hook for hook in (updates.of_arm(arm) if updates else ()) if hook[0] == "lm_head"):
+    with engine.hooked(hook for hook in (updates.of_arm(arm) if updates else ()) if hook[0] == HEAD):
         logits = engine.logits(hidden)
-    return torch.log_softmax(logits, -1, out=logits)
+    return logits.log_softmax(-1) if logits.requires_grad else torch.log_softmax(logits, -1, out=logits)
 
 
 def picked(
@@ -111,17 +111,33 @@ def activations(
     modules: dict[str, int],
     sides: Sequence[str],
 ) -> dict[str, dict[str, Tensor]]:
-    """By side ("input" or "output") and module (given with its layer), a row for each position."""
+    """By side ("input" or "output") and module (given with its layer), a row for each position, under arm 0.
+
+    A module is any linear matrix, `lm_head` included, or a block, whose input and output are the residual stream.
+    """
     count = sum(map(len, positions))
+    in_blocks = [path for path in modules if path != HEAD]
     captured: dict[str, dict[str, Tensor]] = {side: {} for side in sides}
     for visit in visits(engine, sequences, positions):
-        taps = {side: visit.walk.capture(list(modules), visit.nodes, side) for side in sides}
-        hooks = [*updates.of_arm(0), *(hook for hooks, _ in taps.values() for hook in hooks)]
-        visit.walk.finish(visit.walk.start(), hooks, stop=max(modules.values()) + 1)
+        hooks, found = updates.of_arm(0), {}
+        for side in sides:
+            taps, found[side] = visit.walk.capture(in_blocks, visit.nodes, side)
+            hooks += taps
+        hidden = visit.walk.finish(visit.walk.start(), hooks, stop=engine.blocks_to_reach(modules))
         for side, path in product(sides, modules):
-            values = taps[side][1].pop(path).cpu()
+            values = _at_head(engine, updates, hidden[visit.nodes], side) if path == HEAD else found[side].pop(path)
+            values = values.cpu()
             finite(values.sum(dtype=torch.float32).numpy())
             if path not in captured[side]:
                 captured[side][path] = values.new_empty(count, values.shape[1])
             captured[side][path][visit.points] = values[visit.rows]
     return captured
+
+
+def _at_head(engine: Engine, updates: Updates, hidden: Tensor, side: str) -> Tensor:
+    normed = engine.head_input(hidden)
+    if side == "input":
+        return normed
+    with engine.hooked(hook for hook in updates.of_arm(0) if hook[0] == HEAD):
+        logits: Tensor = engine.modules[HEAD](normed)
+    return logits

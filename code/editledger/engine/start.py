@@ -22,7 +22,7 @@ _TOLERANCE = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 def start_engine(checkpoint: Checkpoint, dtype: str, device: str | None = None) -> Engine:
     engine = Engine(load_model(checkpoint, dtype, choose_device(device)), checkpoint, Tokens(checkpoint))
-    with torch.inference_mode():
+    with torch.no_grad():  # packed weights that inference mode made could serve no backward pass
         engine.plain = _obstacle(engine) or _disagreement(engine)
     if engine.plain:
         engine.model.config._attn_implementation = "eager"

@@ -37,7 +37,8 @@ class Updates:
                     a[arm, : factors.rank], b[arm, : factors.rank] = factors.a, factors.b.T
             if (place := in_block(path)) and ((a != a[0]).any() or (b != b[0]).any()):
                 self.fork = min(self.fork, place[0])
-            self._factors[path] = engine.tensor(a), engine.tensor(b)
+            with torch.inference_mode(False):  # or else no backward pass could use them
+                self._factors[path] = engine.tensor(a), engine.tensor(b)
 
     def of_arm(self, arm: int) -> list[Hook]:
         return [(path, partial(_add, a[arm], b[arm], None)) for path, (a, b) in self._factors.items()]
@@ -53,4 +54,6 @@ def _add(a: Tensor, b: Tensor, own: Tensor | None, x: Tensor, y: Tensor) -> Tens
     fired = x.float() @ a.T
     if own is not None:
         fired *= own
-    return y.float().flatten(0, -2).addmm_(fired.flatten(0, -2), b).view(y.shape).to(y.dtype)
+    rows = y.float().flatten(0, -2)
+    add = rows.addmm if y.requires_grad else rows.addmm_
+    return add(fired.flatten(0, -2), b).view(y.shape).to(y.dtype)

@@ -1,6 +1,7 @@
 """A tree's way through the blocks: a block at a time, so that only that block's keys and values are held."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -9,8 +10,9 @@ import torch
 from torch import Tensor
 
 from editledger.engine.attention import Kernel, additive, scheduled_by
-from editledger.engine.core import Engine, Hook
+from editledger.engine.core import Engine, Enough, Hook
 from editledger.engine.tree import Tree
+from editledger.errors import BadInput
 from editledger.models.stored import Array
 
 Cache = dict[int, Tensor]
@@ -99,6 +101,18 @@ class Walk:
 
         return path, hook
 
+    def add(self, path: str, nodes: Array, vectors: Tensor) -> Hook:
+        """Add a vector to a module's output at each of these distinct nodes, differentiably."""
+        slots = self._slots(nodes)
+
+        def hook(_: Tensor, y: Tensor) -> Tensor:
+            if vectors.shape[1] != y.shape[-1]:
+                raise BadInput(f"{path} writes {y.shape[-1]} dimensions, and the vectors have {vectors.shape[1]}.")
+            with_zero = torch.nn.functional.pad(vectors.to(y.device).float(), (0, 0, 0, 1))  # slot -1 adds nothing
+            return (y.float() + with_zero[slots[self.current].to(y.device)].view(y.shape)).to(y.dtype)
+
+        return path, hook
+
     def _slots(self, nodes: Array) -> Tensor:
         slots = np.full(self.tree.size + 1, -1)  # padding is node -1, which finds no slot
         slots[nodes] = np.arange(len(nodes))
@@ -130,6 +144,8 @@ class _Chunk:
         for tile, queries in enumerate(grouped):
             seen, mask = self._view(tile, self._engine.windows[layer])
             both = stored[:, :, seen] if isinstance(seen, slice) else stored.index_select(2, seen)
+            if torch.is_grad_enabled():  # the next chunk writes to the cache, and the backward pass needs it as it is
+                both = both.clone()
             keys, values = both[:, :, None].expand(-1, -1, queries.shape[1], -1, -1)
             outputs.append(kernel(queries, keys, values, mask).permute(2, 0, 1, 3))
         return torch.cat(outputs).flatten(1, 2)[None]
@@ -170,15 +186,20 @@ class PlainWalk(Walk):
         last = engine.architecture.site((stop or len(engine.blocks)) - 1, "block")
         taps, found = self.capture([last], self.nodes)
         paths = sorted(tree.paths, key=len, reverse=True)
-        with engine.hooked([*hooks, *taps]):
+        with engine.hooked([*hooks, *taps, (last, _stop)]):
             while paths:
                 rows = max(1, engine.chunk_tokens // len(paths[0]))
                 batch, paths = paths[:rows], paths[rows:]
                 nodes = np.stack([np.pad(path, (0, len(batch[0]) - len(path)), constant_values=-1) for path in batch])
                 self.current = engine.tensor(nodes.ravel())  # padding comes last, where causality hides it
                 positions = engine.tensor(np.arange(nodes.shape[1])).expand(len(batch), -1)
-                engine.forward(engine.tensor(tree.token[nodes]), positions, logits_to_keep=engine.tensor([0]))
+                with suppress(Enough):
+                    engine.forward(engine.tensor(tree.token[nodes]), positions)
         return found[last]
+
+
+def _stop(_x: Tensor, _y: Tensor) -> Tensor:
+    raise Enough
 
 
 def walk(engine: Engine, tree: Tree, nodes: Array | None = None, context: Context | None = None) -> Walk:

@@ -6,14 +6,18 @@ from pathlib import Path, PureWindowsPath
 
 from editledger.errors import BadInput, some
 from editledger.execution.http_client import HttpClient
+from editledger.execution.server_api import Launch
 from editledger.models.tokens import Ids
 from editledger.record.files import Json
+from editledger.schema.arms import Arm
 
 # The server parses every reply as chat, and answers 500 to bytes that are not UTF-8. This parser reads nothing.
 _NO_PARSER = json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})
 
 
 class LlamaCpp:
+    """The requests of llama-server's own API."""
+
     gguf = True
     probe_stride = 5  # it scores only generated tokens, so each costs a request
 
@@ -56,6 +60,18 @@ class LlamaCpp:
         """A bias makes it generate the token, and it reports the log-probability from before the bias."""
         answer = self._ask(adapter, prompt=prompt, n_predict=1, temperature=0, n_probs=1, logit_bias=[[token, 1e4]])
         return float({own["id"]: own["logprob"] for own in answer["completion_probabilities"]}[token])
+
+
+def launch_command(launch: Launch) -> list[str]:
+    if not launch.gguf or not launch.gguf.is_file():
+        raise BadInput("Give the base as a GGUF file with --gguf. llama.cpp's convert_hf_to_gguf.py makes one.")
+    adapters = []
+    for cache in launch.caches:
+        for arm in cache.increments:
+            adapters.append(cache.path(arm, gguf=True))
+            if not Arm(arm).is_reference:  # the proof of liveness may need it, and none can be loaded later
+                adapters.append(cache.path(arm, gguf=True, amplified=True))
+    return command(launch.gguf.resolve(), dict.fromkeys(adapters))
 
 
 def command(base: Path, adapters: Collection[Path]) -> list[str]:

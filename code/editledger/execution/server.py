@@ -13,9 +13,7 @@ from editledger.errors import InvalidRun, Unfinished
 from editledger.execution.adapter_cache import AMPLIFICATION, AdapterCache
 from editledger.execution.http_client import HttpClient
 from editledger.execution.liveness import PROBE, threshold
-from editledger.execution.llama_cpp import LlamaCpp
-from editledger.execution.server_api import ServerApi
-from editledger.execution.vllm import Vllm
+from editledger.execution.servers import SERVERS
 from editledger.models.stored import Array
 from editledger.models.tokens import Ids, Request, Tokens
 from editledger.record.files import Json
@@ -30,9 +28,11 @@ _RESOLUTION = 1e-5
 
 
 class ServerBackend:
+    """Generates and scores under each arm through a server, and proves that the server applies the arms."""
+
     def __init__(self, client: HttpClient, cache: AdapterCache, tokens: Tokens) -> None:
         self.client, self._cache, self.tokens = client, cache, tokens
-        self.api: ServerApi = Vllm(client) if client.settings.kind == "vllm" else LlamaCpp(client)
+        self.api = SERVERS[client.settings.kind].api(client)
 
     def describe(self) -> Json:
         with self._understood():

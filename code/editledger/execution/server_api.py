@@ -1,15 +1,42 @@
 """What differs between kinds of server."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from editledger.execution.adapter_cache import AdapterCache
+from editledger.models.checkpoint import Checkpoint
 from editledger.models.tokens import Ids
 from editledger.record.files import Json
+from editledger.schema.base import Base
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What a server must be started for."""
+
+    base: Base
+    caches: Sequence[AdapterCache]
+    """Each entry's arms."""
+    gguf: Path | None
+    """The base in llama.cpp's format."""
+    longest: int | None
+    """The most tokens of a prompt with its reply, where that is known."""
+    tools: bool
+    """A harness will send chat requests, which may hold tools."""
+    cards: int
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.caches[0].checkpoint
 
 
 class ServerApi(Protocol):
+    """The requests by which one kind of server loads adapters, generates and scores."""
+
     gguf: bool
+    """Its adapters are GGUF files, not PEFT folders."""
     probe_stride: int
     """The liveness probe scores one token in this many."""
 

@@ -4,8 +4,10 @@ import threading
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from editledger.adapters.factors import stack
 from editledger.errors import BadInput, Unfinished
 from editledger.execution.http_client import HttpClient
+from editledger.execution.server_api import Launch
 from editledger.models.tokens import Ids
 from editledger.record.files import Json
 
@@ -15,6 +17,8 @@ _WHOLE_DISTRIBUTION = {"top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty":
 
 
 class Vllm:
+    """The requests of vLLM's OpenAI-compatible server."""
+
     gguf = False
     probe_stride = 1
 
@@ -71,6 +75,17 @@ class Vllm:
     def log_probs(self, adapter: Path, tokens: Ids, positions: Sequence[int]) -> list[float]:
         scored = self._ask(adapter, prompt=tokens, max_tokens=1, temperature=0, prompt_logprobs=0)["prompt_logprobs"]
         return [scored[at][str(tokens[at])]["logprob"] for at in positions]
+
+
+def launch_command(launch: Launch) -> list[str]:
+    base, checkpoint = launch.base, launch.checkpoint
+    if checkpoint.config.get("model_type") == "gpt2":
+        raise BadInput('vLLM has no adapters for GPT-2. Use kind = "llama.cpp", or run locally.')
+    # Our copy of a hub model lacks the processor files that vLLM wants of a multimodal one.
+    on_hub = checkpoint.folder.name == base.revision
+    model = [base.model, "--revision", checkpoint.folder.name] if on_hub else [str(checkpoint.folder)]
+    arms = [stack([cache.champion, increment]) for cache in launch.caches for increment in cache.increments.values()]
+    return command(model, base.dtype, max(f.rank for arm in arms for f in arm.values()), len(arms))
 
 
 def command(base: Sequence[str], dtype: str, rank: int, arms: int) -> list[str]:

@@ -55,6 +55,12 @@ def architecture(model_type: str, dtype: str = "float32") -> Architecture:
 _BLOCK = re.compile(r"(?:(?:base_model|model|language_model|transformer)\.)*(?:layers|h)\.(\d+)\.(.+)")
 
 
+def layer_of(path: str) -> int | None:
+    """The layer of a text block, or of a module inside one."""
+    place = in_block(f"{path}.itself")
+    return place[0] if place else None
+
+
 def in_block(path: str) -> tuple[int, str] | None:
     """The layer and the rest of a path that lies in a text block."""
     match = _BLOCK.fullmatch(path)

@@ -2,18 +2,20 @@
 
 import math
 import platform
+from collections.abc import Callable
 from copy import copy
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.activations import GELUTanh, NewGELUActivation
+from transformers.activations import ACT2FN
 from transformers.pytorch_utils import Conv1D
 
 from editledger.models.memory import available
 
 _GELU = math.sqrt(8 / math.pi)
+_TANH_GELUS = "gelu_new", "gelu_pytorch_tanh"
 
 
 def tune_kernels(blocks: nn.Module, head: nn.Module, dtype: torch.dtype) -> None:
@@ -21,12 +23,14 @@ def tune_kernels(blocks: nn.Module, head: nn.Module, dtype: torch.dtype) -> None
 
     torch's own choice for float32 is MKL, which packs W anew at every call and runs at half speed on AMD.
     """
+    gelus = {type(ACT2FN[name]) for name in _TANH_GELUS if name in ACT2FN}
+    onednn = _onednn_serves(dtype)
     spare = available() // 4
     modules: list[Any] = [*blocks.modules(), head]
     for module in modules:
-        if isinstance(module, GELUTanh | NewGELUActivation):
-            module.forward = _gelu  # type: ignore[method-assign, assignment]
-        elif not (isinstance(module, nn.Linear | Conv1D) and module.weight.is_cpu and _onednn_serves(dtype)):
+        if type(module) in gelus:
+            module.forward = _gelu
+        elif not (onednn and isinstance(module, nn.Linear | Conv1D) and module.weight.is_cpu):
             continue
         elif type(module) in (nn.Linear, Conv1D):
             _pack(module, module.weight.T if isinstance(module, Conv1D) else module.weight)
@@ -34,25 +38,59 @@ def tune_kernels(blocks: nn.Module, head: nn.Module, dtype: torch.dtype) -> None
                 module.weight.data = module.weight.new_empty(0)
         elif state := getattr(module.weight, "quant_state", None):
             # Both ways give the same bits, so free memory decides only the speed.
-            if (spare := spare - math.prod(state.shape) * dtype.itemsize) >= 0:
+            spare -= math.prod(state.shape) * dtype.itemsize
+            if spare >= 0:
                 _pack(module, _dequantised(module, dtype))
             else:
                 module.forward = partial(_four_bit, module)  # type: ignore[method-assign]
 
 
 def _onednn_serves(dtype: torch.dtype) -> bool:
+    """torch keeps these operators private, so each is tried. Without them the stock layers stay."""
     if not (torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")):
         return False
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    try:
+        if dtype != torch.float32 and not (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+            return False
+        weight = torch.arange(6, dtype=dtype, device="cpu").view(2, 3)
+        packed = _packed(weight)
+        return torch.equal(packed.to_dense(), weight) and torch.equal(_product(packed, None, weight), weight @ weight.T)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+def _packed(weight: Tensor) -> Tensor:
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight)
+    return packed
+
+
+def _product(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return y
 
 
 def _pack(module: Any, weight: Tensor) -> None:
-    module.forward = partial(_linear, torch.ops.mkldnn._reorder_linear_weight(weight), module.bias)
+    module.forward = partial(_linear, _packed(weight), module.bias)
 
 
 def _linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
-    y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    if not x.requires_grad:
+        return _product(weight, bias, x)
+    y: Tensor = _FrozenLinear.apply(x, partial(_product, weight, bias), weight.to_dense)  # type: ignore[no-untyped-call]
     return y
+
+
+class _FrozenLinear(torch.autograd.Function):
+    """The gradient that oneDNN's product lacks. W is unpacked in the backward pass, and held for that moment only."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, product: Callable[[Tensor], Tensor], weight: Callable[[], Tensor]) -> Tensor:
+        ctx.weight = weight
+        return product(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient @ ctx.weight(), None, None
 
 
 def _dequantised(module: Any, dtype: torch.dtype) -> Tensor:
@@ -64,11 +102,13 @@ def _dequantised(module: Any, dtype: torch.dtype) -> Tensor:
 
 
 def _four_bit(module: Any, x: Tensor) -> Tensor:
-    return _linear(_dequantised(module, x.dtype), module.bias, x)
+    weight = partial(_dequantised, module, x.dtype)
+    y: Tensor = _FrozenLinear.apply(x, lambda x: _product(weight(), module.bias, x), weight)  # type: ignore[no-untyped-call]
+    return y
 
 
 def _gelu(x: Tensor) -> Tensor:
-    if not (x.is_cpu and x.dtype == torch.float32):
+    if x.requires_grad or not (x.is_cpu and x.dtype == torch.float32):
         return nn.functional.gelu(x, approximate="tanh")
     # (1 + tanh z) / 2 is sigmoid 2z, which is more than twice as quick here.
     return torch.addcmul(x.new_tensor(_GELU), x, x, value=0.044715 * _GELU).mul_(x).sigmoid_().mul_(x)

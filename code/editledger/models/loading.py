@@ -2,12 +2,14 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-from transformers.utils.logging import disable_progress_bar
+from transformers.utils.logging import set_tqdm_hook
 
 from editledger.errors import BadInput, some
 from editledger.models.checkpoint import Checkpoint
@@ -25,11 +27,14 @@ def choose_device(wanted: str | None) -> torch.device:
 
 def import_bitsandbytes() -> None:
     """On import it asks the hub for the code of a CPU kernel, which we neither use nor want fetched."""
-    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    logger = logging.getLogger("bitsandbytes.backends.cpu.ops")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
     hidden = sys.modules.setdefault("kernels", None) is None  # type: ignore[arg-type]
     try:
         import bitsandbytes  # noqa: F401
     finally:
+        logger.setLevel(level)
         if hidden:
             del sys.modules["kernels"]
 
@@ -40,9 +45,18 @@ def model_config(checkpoint: Checkpoint) -> Any:
     return AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
 
 
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    before = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(before)
+
+
+@_without_progress_bars()
 def load_model(checkpoint: Checkpoint, dtype: str, device: torch.device) -> Any:
     """With eager attention, the one that every architecture defines itself by."""
-    disable_progress_bar()
     config = model_config(checkpoint)
     if quantised := getattr(config, "quantization_config", None):
         quantised["bnb_4bit_compute_dtype"] = dtype

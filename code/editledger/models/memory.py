@@ -2,14 +2,18 @@
 
 import ctypes
 import platform
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
+_GLIBC_LARGEST = 1 << 25
+_OURS = threading.Event()
 
 
 def available() -> int:
@@ -28,6 +32,11 @@ def _limits() -> Iterator[int]:
                 yield int((_GROUPS / controller / group / name).read_text())
 
 
+def own_process() -> None:
+    """Say that this process is editledger's, so that its allocator may be tuned. glibc cannot undo that."""
+    _OURS.set()
+
+
 @contextmanager
 def reusing_buffers() -> Iterator[None]:
     """glibc hands freed activations back to the system, and paging them in again can be a quarter of a run."""
@@ -35,15 +44,19 @@ def reusing_buffers() -> Iterator[None]:
         yield
         return
     libc = ctypes.CDLL(None)
-
-    def keep_below(size: int) -> None:
-        if libc.mallopt(_MMAP_THRESHOLD, size):
-            libc.mallopt(_TRIM_THRESHOLD, 2 * size)
-
-    keep_below(1 << 25)  # before 2.35, glibc takes no more
-    keep_below(1 << 29)
+    if _OURS.is_set():
+        _keep_below(libc, _GLIBC_LARGEST)  # before 2.35, glibc takes no more
+        _keep_below(libc, 1 << 29)
+    else:  # by its own rule, glibc keeps buffers up to the size of the largest that it has seen freed
+        np.empty(_GLIBC_LARGEST - (1 << 16), np.uint8)
     try:
         yield
     finally:
-        keep_below(1 << 25)  # where its own rule ends up
+        if _OURS.is_set():
+            _keep_below(libc, _GLIBC_LARGEST)
         libc.malloc_trim(0)
+
+
+def _keep_below(libc: ctypes.CDLL, size: int) -> None:
+    if libc.mallopt(_MMAP_THRESHOLD, size):
+        libc.mallopt(_TRIM_THRESHOLD, 2 * size)
