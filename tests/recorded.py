@@ -1,6 +1,12 @@
 """What a lab's record holds, read from its files."""
 
 import json
+import subprocess
+
+
+def git(lab, *args):
+    settings = ["-c", "user.name=tests", "-c", "user.email=tests@example.invalid", "-c", "core.autocrlf=true"]
+    subprocess.run(["git", *settings, "-C", lab.root, *args], check=True, capture_output=True)
 
 
 def events(lab, name, kind):

@@ -18,8 +18,8 @@ from pathlib import Path
 from time import perf_counter
 
 import editledger as api
-from editledger.record.events import Record
 from editledger.record.files import json_bytes, sha256
+from editledger.record.log import Record
 from editledger.record.workspace import Workspace
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

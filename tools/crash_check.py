@@ -25,7 +25,7 @@ from editledger import BadInput
 from lab import SCREEN, Lab, questions, write_lines
 
 Step = Callable[[Path], object]
-WATCHED = (f"editledger{os.sep}record", f"editledger{os.sep}workflow")
+WATCHED = (f"editledger{os.sep}record", f"editledger{os.sep}experiments")
 
 
 def import_arms(root: Path) -> None:

@@ -16,10 +16,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import tiny
 from editledger.adapters.factors import Factors
 from editledger.engine.start import start_engine
+from editledger.experiments.edit.pretest.observe import observe
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.positions import split_of
 from editledger.models.tokens import Call
-from editledger.pretests.observe import observe
 from editledger.schema.protocol import Protocol
 
 VOCABULARY = 262_144

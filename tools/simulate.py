@@ -11,11 +11,13 @@ from statistics import NormalDist
 
 import numpy as np
 
-from editledger.schema.stages import Stage
-from editledger.verdicts.plans import plan_confirmation
-from editledger.verdicts.power import stage_power
-from editledger.verdicts.sequential import LOOKS, POWER, design
-from editledger.verdicts.stage import Outcomes, Planned, judge_confirmation
+from editledger.experiments.edit.evidence import Scores
+from editledger.experiments.edit.order import plan_confirmation
+from editledger.experiments.edit.power import stage_power
+from editledger.experiments.edit.rules.version1 import judge_confirmation
+from editledger.record.runs import Planned
+from editledger.schema.stage import Stage
+from editledger.statistics.sequential import LOOKS, POWER, design
 
 TASKS = 960
 STAGE = Stage(name="confirm", tasks="-", controls=7)
@@ -65,8 +67,8 @@ class Found:
     """How often the interval held the true gain."""
 
 
-class Drawn(Outcomes):
-    """Outcomes straight from an array, to spare the making of rows."""
+class Drawn(Scores):
+    """Scores straight from an array, to spare the making of rows."""
 
     def __init__(self, solved: np.ndarray) -> None:
         super().__init__([], STAGE.arms)

@@ -9,21 +9,18 @@ from typing import TYPE_CHECKING
 from editledger.errors import BadInput, CheckFailed, InvalidRun, LedgerError, Unfinished
 
 if TYPE_CHECKING:
-    from editledger.pages.site import site
-    from editledger.workflow.authoring import init, new, note, withdraw
-    from editledger.workflow.batches import dry_run
-    from editledger.workflow.building import build, export
-    from editledger.workflow.champions import promote
-    from editledger.workflow.comparing import compare
-    from editledger.workflow.fitting import fit
-    from editledger.workflow.freezing import freeze
-    from editledger.workflow.importing import import_outcomes
-    from editledger.workflow.planning import power
-    from editledger.workflow.pretesting import pretest
-    from editledger.workflow.reading import list_entries, show, verify
-    from editledger.workflow.running import run
-    from editledger.workflow.serving import server_command
-    from editledger.workflow.sweeping import sweep
+    from editledger.commands.authoring import init, new, note, withdraw
+    from editledger.commands.building import build, export
+    from editledger.commands.comparing import compare
+    from editledger.commands.drafting import fit, pretest, sweep
+    from editledger.commands.freezing import freeze
+    from editledger.commands.importing import import_outcomes
+    from editledger.commands.power import power
+    from editledger.commands.promoting import promote
+    from editledger.commands.publishing import site
+    from editledger.commands.reading import list_entries, show, verify
+    from editledger.commands.running import dry_run, run
+    from editledger.commands.serving import server_command
 
 __all__ = [
     "BadInput", "CheckFailed", "InvalidRun", "LedgerError", "Unfinished",
@@ -32,21 +29,18 @@ __all__ = [
 ]  # fmt: skip
 
 _HOMES = {
-    "pages.site": ["site"],
-    "workflow.authoring": ["init", "new", "note", "withdraw"],
-    "workflow.batches": ["dry_run"],
-    "workflow.building": ["build", "export"],
-    "workflow.champions": ["promote"],
-    "workflow.comparing": ["compare"],
-    "workflow.fitting": ["fit"],
-    "workflow.freezing": ["freeze"],
-    "workflow.importing": ["import_outcomes"],
-    "workflow.planning": ["power"],
-    "workflow.pretesting": ["pretest"],
-    "workflow.reading": ["list_entries", "show", "verify"],
-    "workflow.running": ["run"],
-    "workflow.sweeping": ["sweep"],
-    "workflow.serving": ["server_command"],
+    "authoring": ["init", "new", "note", "withdraw"],
+    "building": ["build", "export"],
+    "comparing": ["compare"],
+    "drafting": ["fit", "pretest", "sweep"],
+    "freezing": ["freeze"],
+    "importing": ["import_outcomes"],
+    "power": ["power"],
+    "promoting": ["promote"],
+    "publishing": ["site"],
+    "reading": ["list_entries", "show", "verify"],
+    "running": ["dry_run", "run"],
+    "serving": ["server_command"],
 }
 
 if not TYPE_CHECKING:
@@ -54,7 +48,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         for home, names in _HOMES.items():
             if name in names:
-                return getattr(import_module(f"editledger.{home}"), name)
+                return getattr(import_module(f"editledger.commands.{home}"), name)
         raise AttributeError(f"module 'editledger' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -69,7 +69,7 @@ def _show(value: Any, as_json: bool, printer: str) -> None:
         if as_json:
             print(json.dumps(value, default=lambda v: str(v) if isinstance(v, Path) else vars(v), allow_nan=False))
         else:
-            from editledger.pages import terminal
+            from editledger import terminal
 
             getattr(terminal, printer)(value)
 
@@ -386,9 +386,9 @@ def export(
 @app.command()
 def schema(as_json: AsJson = False) -> None:
     """Print the JSON Schema of entry.toml."""
-    from editledger.schema.entry import Entry
+    from editledger.experiments.registry import entry_schema
 
-    print(json.dumps(Entry.model_json_schema(), indent=None if as_json else 2))
+    print(json.dumps(entry_schema(), indent=None if as_json else 2))
 
 
 def _collect_seldom() -> None:
@@ -418,7 +418,9 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    print(f"editledger: {message}", file=sys.stderr)
+    from editledger.pages.blocks import visible
+
+    print(f"editledger: {visible(message)}", file=sys.stderr)
     if "--json" in sys.argv:
         with suppress(OSError):
             print(json.dumps({"error": message, "status": status}))

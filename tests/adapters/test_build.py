@@ -29,7 +29,7 @@ from editledger.models.checkpoint import Checkpoint
 from editledger.models.nf4 import converted
 from editledger.models.stored import Stored, to_bfloat16
 from editledger.record.files import sha256
-from editledger.schema.recipes import Dose
+from editledger.schema.dose import Dose
 from lab import RECIPES, Lab
 from references import dense
 

@@ -12,12 +12,12 @@ import editledger
 import tiny
 from editledger.adapters.directions import read_directions
 from editledger.adapters.lora import read_lora
+from editledger.commands.authoring import TEMPLATES, templates
+from editledger.experiments.registry import draft_kind
 from editledger.formats.toml import read_toml
 from editledger.models import exact
 from editledger.models.locate import locate
 from editledger.schema.base import Base
-from editledger.schema.entry import Entry
-from editledger.workflow.authoring import TEMPLATES, templates
 from lab import ROOT, Lab
 
 GEMMA_IDS = {"<pad>": 0, "<eos>": 1, "<bos>": 2, "<unk>": 3, "<|tool_call>": 48, "<|channel>": 100, "<channel|>": 101}
@@ -33,9 +33,9 @@ GEMMA_TEMPLATE = (
 @pytest.mark.parametrize("template", templates())
 def test_a_template_is_a_valid_entry_and_brings_its_materials(tmp_path, template):
     editledger.new("x", template=template, workspace=editledger.init(tmp_path))
-    entry = read_toml(tmp_path / "ledger/x/entry.toml", Entry)
-    assert entry.materials and entry.prediction
-    assert all((tmp_path / path).is_file() for path in entry.materials)
+    entry = read_toml(path := tmp_path / "ledger/x/entry.toml", draft_kind(path).entry_type)
+    assert entry.material_paths and entry.prediction
+    assert all((tmp_path / path).is_file() for path in entry.material_paths)
 
 
 def test_packaged_materials_are_the_workspaces():

@@ -11,21 +11,22 @@ import torch
 
 import tiny
 from editledger import InvalidRun
-from editledger.assays import npz
 from editledger.engine.score import log_probs
 from editledger.engine.start import start_engine
 from editledger.engine.updates import Updates
 from editledger.engine.walk import Walk
+from editledger.experiments.npz import patches as npz
+from editledger.experiments.npz.judgement import select
+from editledger.experiments.npz.schema import Assay
 from editledger.formats.families import CONDITIONS, read_families
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.locate import locate
 from editledger.models.nf4 import converted
-from editledger.record.events import Record
+from editledger.record.events import Selection
+from editledger.record.log import Record
 from editledger.record.workspace import Workspace
 from editledger.schema.base import Base
-from editledger.schema.entry import Assay
 from editledger.schema.measures import Measure
-from editledger.verdicts.assay import select
 from lab import ROOT, SHARED, Lab
 from references import DYNAMIC_ROPE
 
@@ -184,7 +185,7 @@ def test_the_selection_is_on_disk_before_any_test_family_runs_and_cannot_depend_
 
     def start(walk):
         text = walk.engine.tokens.decode(walk.tree.token)
-        selected = Record(Workspace(lab.root), "a").last("selection") is not None
+        selected = Record(Workspace(lab.root), "a").last(Selection) is not None
         passes.append((any(noun in text for noun in nouns), selected))
         return real(walk)
 

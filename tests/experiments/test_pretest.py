@@ -15,14 +15,13 @@ from editledger import BadInput
 from editledger.adapters.factors import Factors
 from editledger.engine.start import start_engine
 from editledger.engine.walk import Walk
+from editledger.experiments.edit.pretest.judgement import judge_pretest, tabulate
+from editledger.experiments.edit.pretest.observe import observe
+from editledger.experiments.edit.schema import PretestSettings
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.positions import split_of
 from editledger.models.tokens import Call
-from editledger.pretests.observe import observe
-from editledger.schema.entry import Pretest
 from editledger.schema.protocol import Protocol
-from editledger.verdicts.pretest import judge_pretest
-from editledger.verdicts.runs import pretest_result
 from lab import FITTED, PROTOCOL, ROOT
 from references import ids
 
@@ -116,8 +115,8 @@ def test_the_example_agents_figures_are_damaging_although_its_first_table_looked
         cell("cont_deep", 24, 0.28821, 4),
         cell("cont_early", 55, 0.43433, 13),
     ]
-    assert judge_pretest(first, Pretest()).verdict == "active"
-    judgement = judge_pretest(first + later, Pretest())
+    assert judge_pretest(first, PretestSettings()).verdict == "active"
+    judgement = judge_pretest(first + later, PretestSettings())
     assert judgement.verdict == "damaging"
     assert [c["name"] for c in judgement.details["cells"][:2]] == ["cont_early", "cont_deep"]
 
@@ -138,9 +137,9 @@ def test_an_edit_that_harms_one_rare_kind_is_damaging_although_its_pooled_kl_is_
     observed = observe(
         start_engine(Checkpoint(base("llama")), "float32", "cpu"), {"reference": {}, "edit": planted}, protocol, calls
     )
-    result = pretest_result(observed, Pretest())
+    result = vars(judge_pretest(tabulate(observed), PretestSettings()))
     assert (result["verdict"], result["details"]["worst_cell"]) == ("damaging", "rare")
-    assert result["measures"]["all.kl"]["value"] < 0.02
+    assert result["measures"]["all.kl"].value < 0.02
 
 
 def test_a_zero_edit_is_inert_and_its_pretest_is_frozen_with_it(lab):

@@ -337,7 +337,7 @@ def test_compare_on_public_files_without_torch(lab):
         21,
     ]
     assert values["exact_p"] == pytest.approx(0.000277, abs=5e-7)
-    assert "editledger.verdicts.stage" in done.stderr and " torch" not in done.stderr
+    assert "editledger.experiments.edit.rules.version1" in done.stderr and " torch" not in done.stderr
 
     first, second = sorted(SHARED.glob("lm_eval/samples_gsm8k*"))
     assert editledger.compare(references=[first], edit=second).measures["gain"].value == 1

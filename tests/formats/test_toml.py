@@ -1,30 +1,17 @@
 """Each mistake in a TOML file gets one plain sentence, at its line."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import model_validator
 
 from editledger.errors import BadInput
+from editledger.experiments.edit.schema import EditEntry
 from editledger.formats.toml import load_toml, read_toml
+from editledger.schema.fields import Settings
 
 
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class Contrast(Table):
-    recipe: Literal["contrast"]
-    contrast: str = ""
-    layers: int | str = 0
-
-
-class Keyed(Table):
-    recipe: Literal["keyed"]
-    ridge: float = Field(1.0, gt=0)
-
-
-class Count(Table):
+class Count(Settings):
     pattern: str = ""
     aggregate: Literal["sum", "mean"] = "sum"
 
@@ -35,14 +22,15 @@ class Count(Table):
         return self
 
 
-class Stage(Table):
+class Stage(Settings):
     tasks: str
     behaviours: dict[str, str | Count] = {}
 
 
-class Entry(Table):
+class Entry(Settings):
     title: str = ""
-    edit: Annotated[Contrast | Keyed, Field(discriminator="recipe")] | None = None
+    limit: int | str = 0
+    edit: EditEntry.model_fields["edit"].rebuild_annotation() | None = None
     stage: list[Stage] = []
 
 
@@ -66,14 +54,14 @@ CONTRAST = '[edit]\nrecipe = "contrast"\n'
         ('titel = "a"', "line 1: `titel` is not a known key. Did you mean 'title'?"),
         (
             'title = """\nzzz = 1\n"""\nzzz = 1',
-            "line 4: `zzz` is not a known key. Choose from: title, edit, stage.",
+            "line 4: `zzz` is not a known key. Choose from: title, limit, edit, stage.",
         ),
         (CONTRAST + "layer = 1", "line 3: `edit.layer` is not a known key. Did you mean 'layers'?"),
-        (CONTRAST + "contrast = true", "line 3: `edit.contrast` is true. Write text in quotes."),
-        (CONTRAST + "layers = [1]", "line 3: `edit.layers` is [1]. Write a whole number or text in quotes."),
-        ('[edit]\nrecipe = "keyd"', "line 2: `edit.recipe` is 'keyd'. Did you mean 'keyed'?"),
+        (CONTRAST + "assay = true", "line 3: `edit.assay` is true. Write text in quotes."),
+        ("limit = [1]", "line 1: `limit` is [1]. Write a whole number or text in quotes."),
+        ('[edit]\nrecipe = "costum"', "line 2: `edit.recipe`: There is no recipe 'costum'. Did you mean 'custom'?"),
         ('[edit]\nrecipie = "keyed"', "line 1: `edit.recipe` is missing. Is `recipie` meant to be it?"),
-        ('\nedit = {recipe = "keyed", ridge = 0}', "line 2: `edit.ridge` is 0. Write a number above 0."),
+        ('\nedit = {recipe = "keyed-write", ridge = 0}', "line 2: `edit.ridge` is 0. Write a number above 0."),
         (STAGE + "[[stage]]", "line 3: `stage[1].tasks` is missing. Add it."),
         (
             STAGE + '[[stage]]\ntask = "b"',

@@ -13,10 +13,11 @@ from typer.testing import CliRunner
 from editledger import InvalidRun
 from editledger.cli import app
 from editledger.execution.local import Local
+from editledger.experiments.views import teller_of
 from editledger.pages import console, markdown
 from editledger.pages.blocks import Code, Facts, Prose, Span, Table, Text
 from editledger.pages.story import story
-from editledger.record.events import Record
+from editledger.record.log import Record
 from editledger.record.workspace import Workspace
 from lab import CONFIRM, SCREEN, Lab, questions
 
@@ -101,6 +102,10 @@ def copy(scene, tmp_path):
     return own
 
 
+def told_of(view):
+    return story(view, teller_of(view))
+
+
 def printed(lab, *args, status=0):
     result = CliRunner().invoke(
         app, ["-C", str(lab.root), *map(str, args)], catch_exceptions=False, env={"COLUMNS": "40"}
@@ -181,7 +186,7 @@ def test_markdown_keeps_a_users_text_as_text(scene):
 
 @pytest.mark.parametrize("source", ["`a\n\n<b>x</b> `", "[x][r]\n\n[r]: javascript:alert(1)", "``<b>`", "\\\\<b>"])
 def test_markdown_lets_no_html_or_script_link_through(scene, source):
-    told = story(scene.show("draft"))
+    told = told_of(scene.show("draft"))
     told.answers = [("Why?", Prose(source)), ("What?", Text(source)), ("How?", Table(["a"], [[Span(source, "code")]]))]
     reader = MarkdownIt().enable("table")
     reader.validateLink = lambda url: True
@@ -223,7 +228,7 @@ def test_an_entry_is_shown_whichever_of_its_events_is_lost(copy):
         for event in Record(Workspace(copy.root), name).events[:-1]:
             kept = (path := copy.root / event.path).read_bytes()
             path.unlink()
-            assert "fails verification" in markdown.document(story(copy.show(name))), event.kind
+            assert "fails verification" in markdown.document(told_of(copy.show(name))), event.kind
             path.write_bytes(kept)
 
 

@@ -10,14 +10,16 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+import msgspec
 import pytest
 from test_pages import copy, scene  # noqa: F401
 
 from editledger import BadInput
-from editledger.record.events import Record, records
+from editledger.commands.publishing import fresh_pools
 from editledger.record.files import sha256
+from editledger.record.log import Record, records
+from editledger.record.overview import Calibration, Champion, overview
 from editledger.record.workspace import Workspace
-from editledger.verdicts.overview import Calibration, Champion, overview
 
 # ruff: noqa: F811
 
@@ -66,7 +68,7 @@ def test_only_changed_pages_are_drawn_and_only_our_own_files_removed(copy, site)
 
 def test_a_page_is_marked_once_its_evidence_changes(copy, site):
     out = shutil.copytree(site, copy.root / "site")
-    (changed := next(copy.root.glob("ledger/assay/observations/assay-test-*"))).write_text("{}\n")
+    (changed := next(copy.root.glob("ledger/assay/observations/assay-001-*"))).write_text("{}\n")
     assert copy.site().failing == ["assay", "damaged"]
     assert "fails verification" in (out / "entries/assay/index.html").read_text()
     assert not list(out.rglob(changed.name))
@@ -74,7 +76,8 @@ def test_a_page_is_marked_once_its_evidence_changes(copy, site):
 
 def test_a_record_that_makes_no_sense_stops_no_other_page(copy, site):
     shutil.copytree(site, copy.root / "site")
-    Record(Workspace(copy.root), "draft").append("freeze", {"entry": 3})
+    other = Record(Workspace(copy.root), "frozen").frozen
+    Record(Workspace(copy.root), "draft").append(msgspec.structs.replace(other, entry={"edit": 3}))
     assert copy.site().failing == ["damaged", "draft"]
     assert "cannot be read" in (copy.root / "site/entries/draft/index.html").read_text()
 
@@ -101,7 +104,7 @@ def test_nothing_is_read_or_written_outside(copy, site, tmp_path):
 
 def test_the_overview_counts_only_sound_entries_and_true_forecasts(scene):
     ledger = records(Workspace(scene.root))
-    found = overview(ledger, [scene.show(name) for name in ledger])
+    found = overview(ledger, [scene.show(name) for name in ledger], [])
     assert [(own.stage, [gain.entry for gain in own.gains]) for own in found.sets] == [
         ("screen", ["confirmed", "harmful"]),
         ("confirm", ["confirmed"]),
@@ -110,7 +113,8 @@ def test_the_overview_counts_only_sound_entries_and_true_forecasts(scene):
     held = scene.show("assay").predictions[0].outcome == "held"
     assert found.calibration == [Calibration("another", 2, 0, 0), Calibration("tests", held, 3 - held, 1)]
     assert found.pretests == {scene.show("harmful").pretest["verdict"]: {"harmful": 1}}
-    assert [(pool.tasks, pool.fresh) for pool in found.pools] == [(200, 100)]
+    pools = fresh_pools(ledger, [scene.show(name) for name in ledger])
+    assert [(pool.tasks, pool.fresh) for pool in pools] == [(200, 100)]
 
 
 @pytest.fixture(scope="module")

@@ -13,11 +13,12 @@ import editledger
 from editledger import BadInput, CheckFailed, InvalidRun
 from editledger.engine.updates import Updates
 from editledger.execution.local import Local
-from editledger.record.environment import without_paths
-from editledger.record.events import Record
 from editledger.record.files import json_bytes, sha256
+from editledger.record.log import Record
+from editledger.record.redaction import without_paths
 from editledger.record.workspace import Workspace
 from lab import SCREEN, Lab
+from recorded import git
 
 
 @pytest.fixture(scope="module")
@@ -208,8 +209,8 @@ def test_eight_processes_writing_one_ledger_lose_no_event(lab):
     writers = [subprocess.Popen([sys.executable, "-c", script, str(k), lab.root]) for k in range(8)]
     assert [writer.wait() for writer in writers] == [0] * 8
     events = [event for name in names for event in Record(Workspace(lab.root), name).events]
-    assert sorted(event.data["text"] for event in events) == sorted(f"{k} {i}" for k in range(8) for i in range(20))
-    assert len({parent for event in events for parent in event.parents}) == 158  # two unbranched chains
+    assert sorted(event.text for event in events) == sorted(f"{k} {i}" for k in range(8) for i in range(20))
+    assert len({parent for event in events for parent in event.header.parents}) == 158  # two unbranched chains
     assert lab.verify().ok
 
 
@@ -219,11 +220,6 @@ def test_one_entry_cannot_run_twice_at_once(lab, monkeypatch):
     monkeypatch.setattr(Local, "prove_live", lambda local: rivals.append(lab.command("run", "x")) or real(local))
     lab.run("x")
     assert (rivals[0].returncode, rivals[0].stderr) == (2, "editledger: Another process is working on x.\n")
-
-
-def git(lab, *args):
-    settings = ["-c", "user.name=tests", "-c", "user.email=tests@example.invalid", "-c", "core.autocrlf=true"]
-    subprocess.run(["git", *settings, "-C", lab.root, *args], check=True, capture_output=True)
 
 
 @pytest.fixture
@@ -254,7 +250,7 @@ def test_two_clones_merge_and_verify_also_under_autocrlf(clones, tmp_path):
     assert editledger.verify(workspace=tmp_path / "fresh").ok
     assert not list((tmp_path / "fresh").glob("edits/*/*.safetensors"))
     assert [built.name for built in editledger.build(workspace=tmp_path / "fresh")] == ["common", "x", "y"]
-    assert len(Record(Workspace(ours.root), "common").events[-1].parents) == 2
+    assert len(Record(Workspace(ours.root), "common").events[-1].header.parents) == 2
 
 
 def test_rival_runs_are_reported(clones):

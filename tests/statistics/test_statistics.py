@@ -10,18 +10,21 @@ from scipy import stats
 
 import editledger
 import simulate
-from editledger.schema.stages import Stage
-from editledger.verdicts import statistics
-from editledger.verdicts.plans import plan_confirmation
-from editledger.verdicts.sequential import design
-from editledger.verdicts.stage import Outcomes, Planned, judge_screen
+from editledger.experiments.edit.evidence import Scores
+from editledger.experiments.edit.order import plan_confirmation
+from editledger.experiments.edit.rules.version1 import judge_screen
+from editledger.record.runs import Planned
+from editledger.schema.stage import Stage
+from editledger.statistics import paired
+from editledger.statistics.bootstrap import bootstrap
+from editledger.statistics.sequential import design
 
 SCREEN = Stage(name="screen", tasks="-", controls=2)
 
 
 @given(st.integers(0, 400), st.integers(1, 400))
 def test_exact_p_is_the_binomial_test(lost, won):
-    assert statistics.exact_p(lost, won) == pytest.approx(stats.binomtest(lost, lost + won).pvalue, rel=1e-9)
+    assert paired.exact_p(lost, won) == pytest.approx(stats.binomtest(lost, lost + won).pvalue, rel=1e-9)
 
 
 @given(st.integers(0, 99), st.lists(st.integers(0, 99), min_size=2, max_size=7, unique=True))
@@ -29,17 +32,17 @@ def test_direction_p_is_the_t_test_of_one_value_against_a_sample(edit, controls)
     expected = stats.ttest_ind_from_stats(
         edit, 0, 1, np.mean(controls), np.std(controls, ddof=1), len(controls), alternative="greater"
     )
-    assert statistics.direction_p(edit, controls) == pytest.approx(expected.pvalue, rel=1e-9)
+    assert paired.direction_p(edit, controls) == pytest.approx(expected.pvalue, rel=1e-9)
 
 
 def test_tied_controls_do_not_make_an_equal_edit_special():
-    assert statistics.direction_p(5, [5] * 7) == 0.5
-    assert 0 < statistics.direction_p(9, [5] * 7) < 0.05
+    assert paired.direction_p(5, [5] * 7) == 0.5
+    assert 0 < paired.direction_p(9, [5] * 7) < 0.05
 
 
 def test_the_bootstrap_is_scipys_percentile_interval():
     values = [0.3, -1.2, 2.5, 0.9, 1.4, 0.1]
-    ours = statistics.bootstrap(values)
+    ours = bootstrap(values)
     theirs = stats.bootstrap([values], np.mean, n_resamples=10_000, method="percentile", rng=np.random.default_rng(0))
     assert (ours.low, ours.high) == pytest.approx(theirs.confidence_interval)
 
@@ -47,18 +50,14 @@ def test_the_bootstrap_is_scipys_percentile_interval():
 @pytest.mark.parametrize(("won", "lost"), [(0.01, 0.0), (0.02, 0.02), (0.15, 0.05)])
 def test_the_interval_covers_even_when_few_tasks_differ(won, lost):
     draws = np.random.default_rng(0).choice([1, -1, 0], (1000, 120), p=[won, lost, 1 - won - lost])
-    gains = [statistics.gain(row, list(map(str, range(120)))) for row in draws.tolist()]
+    gains = [paired.gain(row, list(map(str, range(120)))) for row in draws.tolist()]
     assert np.mean([gain.low <= 120 * (won - lost) <= gain.high for gain in gains]) > 0.935
 
 
 def test_a_gain_that_lies_in_one_group_is_not_taken_for_many():
     differences, alone, together = [1] * 10 + [0] * 90, list(map(str, range(100))), [str(i // 10) for i in range(100)]
-    assert statistics.gain(differences, alone).low > 0 > statistics.gain(differences, together).low
-    assert (
-        statistics.z_score(differences, differences, together)
-        < 1.5
-        < statistics.z_score(differences, differences, alone)
-    )
+    assert paired.gain(differences, alone).low > 0 > paired.gain(differences, together).low
+    assert paired.z_score(differences, differences, together) < 1.5 < paired.z_score(differences, differences, alone)
 
 
 def test_the_bounds_spend_their_error_rates():
@@ -92,10 +91,10 @@ def test_statistics_do_not_depend_on_the_order_of_rows(seed, count):
         for arm in SCREEN.arms
         for _ in range(3)
     ]
-    before = judge_screen(SCREEN, plan, Outcomes(rows, SCREEN.arms))
+    before = judge_screen(SCREEN, plan, Scores(rows, SCREEN.arms))
     chance.shuffle(rows)
     chance.shuffle(plan)
-    assert judge_screen(SCREEN, plan, Outcomes(rows, SCREEN.arms)) == before
+    assert judge_screen(SCREEN, plan, Scores(rows, SCREEN.arms)) == before
 
 
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=200), st.integers(1, 250), st.integers(1, 20))

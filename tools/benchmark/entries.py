@@ -8,14 +8,15 @@ import tomlkit
 import editledger
 from benchmark.child import Json
 from editledger.adapters.directions import Direction, Directions, directions_bytes
+from editledger.experiments.edit.adapters import arm_folder, directions_path
+from editledger.experiments.edit.fit import fit_inputs
+from editledger.experiments.experiment import Experiment
+from editledger.experiments.runtime import Runtime
 from editledger.models.checkpoint import Checkpoint
+from editledger.record.events import Fit
 from editledger.record.files import json_lines, sha256
 from editledger.record.workspace import Workspace
 from editledger.schema.arms import arms_of
-from editledger.schema.recipes import WRITERS
-from editledger.workflow.adapters import arm_folder, directions_path, fit_inputs
-from editledger.workflow.bench import Bench
-from editledger.workflow.experiment import Experiment
 
 NAME = "timed"
 RANK = 4
@@ -29,7 +30,9 @@ def edited_layers(checkpoint: Checkpoint) -> list[int]:
 
 
 def writers(checkpoint: Checkpoint) -> list[str]:
-    return [checkpoint.architecture.writer(layer, kind) for layer in edited_layers(checkpoint) for kind in WRITERS]
+    return [
+        checkpoint.architecture.writer(layer, kind) for layer in edited_layers(checkpoint) for kind in ("attn", "mlp")
+    ]
 
 
 def _directions(checkpoint: Checkpoint) -> Directions:
@@ -66,14 +69,13 @@ def frozen_edit(
     (folder / "recipe.py").touch()
 
     # The fit is recorded and not run: it would load the base, which at 31B's shape needs a large machine.
-    experiment, directions = Experiment(Bench(root), NAME), _directions(checkpoint)
+    experiment, directions = Experiment(Runtime(root), NAME), _directions(checkpoint)
     (file := workspace.path(directions_path(experiment))).write_bytes(stored := directions_bytes(directions))
     fit = {"inputs": fit_inputs(experiment), "directions": sha256(stored), "matrices": len(directions)}
-    experiment.record.append("fit", fit | {"diagnostics": {}, "transcripts": None, "tasks": []})
+    experiment.record.append(Fit(**fit, diagnostics={}, environment={}, tasks=[]))
     editledger.freeze(NAME, workspace=root)
 
     arms = {
-        arm: None if arm.startswith("reference") else str(root / arm_folder(NAME, arm))
-        for arm in arms_of(references, controls)
+        arm: None if arm.is_reference else str(root / arm_folder(NAME, arm)) for arm in arms_of(references, controls)
     }
     return {"workspace": str(root), "entry": NAME, "arms": arms, "directions": str(file), "size": size}

@@ -13,12 +13,12 @@ import tomlkit
 
 from benchmark.cases import Options
 from benchmark.child import Json
+from editledger.experiments.npz.judgement import SPLITS
 from editledger.formats.families import Family, read_families
 from editledger.formats.tasks import Task, read_tasks
 from editledger.formats.transcripts import Transcript
 from editledger.models.positions import split_of
 from editledger.models.tokens import Call, Tokens
-from editledger.schema.measures import SPLITS
 from editledger.schema.protocol import Protocol
 
 _MATERIALS = Path(__file__).resolve().parents[2] / "materials"

@@ -11,7 +11,7 @@ from editledger.errors import BadInput
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.stored import in_parallel, to_bfloat16
 from editledger.schema.arms import arms_of
-from editledger.schema.recipes import Dose
+from editledger.schema.dose import Dose
 
 Arms = dict[str, Adapter]
 """edit, control1, control2, ..."""

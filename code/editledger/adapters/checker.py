@@ -8,7 +8,7 @@ from editledger.adapters.factors import Adapter, norm
 from editledger.errors import CheckFailed
 from editledger.models.checkpoint import Checkpoint
 from editledger.record.files import Json
-from editledger.schema.recipes import Dose
+from editledger.schema.dose import Dose
 
 MATCH = 1e-4
 """A control's norm against the edit's, on every matrix."""

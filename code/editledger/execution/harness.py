@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,13 +21,16 @@ from editledger.execution.runner import Finished, Shard
 from editledger.execution.server import ServerBackend
 from editledger.execution.trial import Trial
 from editledger.formats.outcomes import read_outcomes
+from editledger.formats.tasks import Task
 from editledger.record.files import Json, json_lines, sha256
 from editledger.record.redaction import scrubbed
 from editledger.record.values import Proof
 from editledger.schema.arms import Arm
-from editledger.schema.stages import Harness
+from editledger.schema.stage import Harness
 
 _LOG_BYTES = 1 << 20
+_IDS_BYTES = 30_000 if sys.platform == "win32" else 100_000
+"""The system limits the length of one argument or variable."""
 
 
 class HarnessFailed(Exception):
@@ -40,40 +43,46 @@ class HarnessFailed(Exception):
 
 @dataclass(frozen=True)
 class Harnessed:
+    """Runs shards through the author's command."""
+
     harness: Harness
     files: dict[str, bytes]
     """Those of the workspace that the command reads."""
     trial: Trial
     cache: AdapterCache
-    served: ServerBackend | None
+    server: ServerBackend | None
     home: Path
     """Where the command runs."""
 
     def prove_live(self) -> Proof | None:
-        return self.served.prove_live() if self.served else None
+        return self.server.prove_live() if self.server else None
 
     def run(self, shards: Sequence[Shard]) -> Iterator[Finished]:
         for shard in shards:
-            with TemporaryDirectory(prefix="editledger-", ignore_cleanup_errors=True) as scratch:
-                done = self._run(shard, Path(scratch))
-            yield done
+            parts = []
+            for tasks in _within_argument_limit(shard.tasks):
+                with TemporaryDirectory(prefix="editledger-", ignore_cleanup_errors=True) as scratch:
+                    parts.append(self._run(replace(shard, tasks=tasks), Path(scratch)))
+            rows = [row for part in parts for row in part.rows]
+            logs = {arm: "".join(part.logs.get(arm, "") for part in parts)[-_LOG_BYTES:] for arm in shard.arms}
+            yield Finished(shard, rows, parts[0].where, logs)
 
     def _run(self, shard: Shard, scratch: Path) -> Finished:
         folders = {arm: scratch / arm for arm in shard.arms}
         try:
             # A harness would count a lost adapter's errors as failed tasks.
-            with self.served.holding(self.served.adapters(shard.arms)) if self.served else nullcontext():
-                self._together(shard, folders)
+            with self.server.holding(self.server.adapters(shard.arms)) if self.server else nullcontext():
+                self._run_arms(shard, folders)
             rows = [row for arm, folder in folders.items() for row in self._rows(shard, arm, folder / "out")]
             require_same_documents(rows)
         except LedgerError as error:
             raise HarnessFailed(type(error)(self._scrubbed(str(error), scratch)), self._logs(folders)) from None
         unproven = {"device": "the harness's own", "liveness": "not proven: the harness loads each adapter itself"}
-        where = self.served.describe() if self.served else unproven
+        where = self.server.describe() if self.server else unproven
         hashes = {name: sha256(data) for name, data in self.files.items()}
         return Finished(shard, rows, where | {"harness_files": hashes}, logs=self._logs(folders))
 
-    def _together(self, shard: Shard, folders: dict[str, Path]) -> None:
+    def _run_arms(self, shard: Shard, folders: dict[str, Path]) -> None:
         """The arms share one clock, and the first failure ends them all."""
         given = {arm: self._given(shard, arm, folder) for arm, folder in folders.items()}
         with ExitStack() as running:  # leaving it closes each supervisor's input, and waits
@@ -108,10 +117,10 @@ class Harnessed:
             "seed": self.trial.seed(tasks[0], 0, arm),
             "run": secrets.token_hex(8),
         }
-        if self.served:
-            [adapter] = self.served.adapters([arm])
-            selector = json.dumps(self.served.api.selector(adapter))
-            given |= {"server": self.served.client.address, "model": adapter.name, "extra_body": selector}
+        if self.server:
+            [adapter] = self.server.adapters([arm])
+            selector = json.dumps(self.server.api.selector(adapter))
+            given |= {"server": self.server.client.address, "model": adapter.name, "extra_body": selector}
         return {name: str(value) for name, value in given.items()}
 
     def _start(self, given: dict[str, str], log: Path) -> "subprocess.Popen[bytes]":
@@ -145,5 +154,19 @@ class Harnessed:
         return logs
 
     def _scrubbed(self, text: str, scratch: Path) -> str:
-        address = self.served.client.address if self.served else None
+        address = self.server.client.address if self.server else None
         return scrubbed(text, address=address, folders=[scratch, self.home, self.cache.checkpoint.folder])
+
+
+def _within_argument_limit(tasks: Sequence[Task]) -> list[list[Task]]:
+    """A shard whose ids are too long for one call goes through several."""
+    parts: list[list[Task]] = [[]]
+    length = 0
+    for task in tasks:
+        size = len(task.id.encode()) + 1
+        if parts[-1] and length + size > _IDS_BYTES:
+            parts.append([])
+            length = 0
+        parts[-1].append(task)
+        length += size
+    return parts

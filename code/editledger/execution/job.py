@@ -14,7 +14,7 @@ from editledger.execution.runner import InProcess, Proven, Runner
 from editledger.execution.server import ServerBackend
 from editledger.execution.trial import Trial
 from editledger.schema.base import Base
-from editledger.schema.stages import Harness
+from editledger.schema.stage import Harness
 
 SERVER = "EDITLEDGER_SERVER"
 

@@ -10,7 +10,7 @@ from editledger.formats.tasks import Task
 from editledger.models.positions import Reader
 from editledger.models.tokens import Request, Tokens
 from editledger.record.files import Json
-from editledger.schema.stages import Stage
+from editledger.schema.stage import Stage
 from editledger.scoring.scorers import BUILT_IN, as_scores
 
 

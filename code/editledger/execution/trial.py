@@ -7,7 +7,7 @@ from editledger.formats.tasks import Task
 from editledger.record.files import sha256
 from editledger.schema.arms import Arm
 from editledger.schema.protocol import Protocol
-from editledger.schema.stages import Stage
+from editledger.schema.stage import Stage
 
 
 @dataclass(frozen=True)

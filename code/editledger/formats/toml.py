@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from editledger.errors import BadInput
-from editledger.formats.mistakes import Key, dotted, explain
 from editledger.formats.tables import MOST_LEVELS, check_nesting, read_text, too_deep
+from editledger.formats.validation import Key, dotted, explain
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -44,10 +44,11 @@ def read_toml(path: Path, model: type[M]) -> M:
     from pydantic import ValidationError
 
     text = read_text(path, MOST_BYTES)
+    written = _parse(path, text)
     try:
-        return model.model_validate(_parse(path, text))
+        return model.model_validate(written)
     except ValidationError as error:
-        mistakes = explain(model, error.errors(include_url=False), most=_MOST_MISTAKES)
+        mistakes = explain(written, error.errors(include_url=False), most=_MOST_MISTAKES)
     lines = _lines(text)
     report = []
     for key, sentence in mistakes.items():

@@ -6,9 +6,9 @@ from editledger.pages import findings
 from editledger.pages.blocks import Block, Code, Facts, Fold, Items, Line, Prose, Span, Table, Text
 from editledger.pages.words import code, entry_link, joined, mark, number, percent, when
 from editledger.record.files import Json
+from editledger.record.predictions import Scored, score
+from editledger.record.view import Moment, View
 from editledger.schema.entry import Prediction
-from editledger.verdicts.predictions import Scored, score
-from editledger.verdicts.view import Moment, View
 
 _EVENTS = {
     "fit": "Directions fitted",
@@ -19,7 +19,7 @@ _EVENTS = {
     "freeze": "Frozen",
     "start": "The {stage} began, as batch {batch}",
     "probe": "Arms probed {when} the run",
-    "selection": "Block {block} selected",
+    "selection": "Selected: {selected}",
     "import": "The {stage}'s {arm} imported",
     "result": "The {stage} ended: {verdict}",
     "error": "The run stopped on an error",
@@ -115,6 +115,7 @@ def timeline(view: View) -> list[Block]:
 
 def _happened(moment: Moment) -> str:
     about = {key: "confirmation" if value == "confirm" else value for key, value in moment.about.items()}
+    about["selected"] = ", ".join(about.get("selected", ()))
     flags = "".join(f" ({words})" for key, words in _FLAGS.items() if about.get(key))
     return _EVENTS.get(moment.kind, moment.kind).format_map(about) + flags
 

@@ -23,6 +23,11 @@ def build(arms: dict[str, Json]) -> list[Block]:
     return [checker(arms), Facts(hashes(arms))]
 
 
+def at_freeze(freeze: Json) -> list[Block]:
+    remarks: list[Block] = [Text(remark) for remark in freeze["remarks"]]
+    return [*remarks, *neighbours(freeze), *power(freeze["power"])]
+
+
 def neighbours(freeze: Json) -> list[Block]:
     blocks: list[Block] = [
         Text(

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from editledger.pages.blocks import Block, Figure, Line, Section, Span, Table, Text
-from editledger.pages.runs import TITLES, decisive
+from editledger.pages.runs import TITLES
+from editledger.pages.teller import Teller
 from editledger.pages.words import NONE, code, count, entry_link, interval, joined, labelled, number, percent, signed
-from editledger.verdicts.overview import EvaluationSet, Overview
-from editledger.verdicts.view import View
+from editledger.record.overview import EvaluationSet, Overview
+from editledger.record.view import View
 
 _PLOTTED = 16
 
@@ -26,18 +27,14 @@ class Listing:
     time: str = ""
 
 
-def listing(view: View) -> Listing:
+def listing(view: View, teller: Teller) -> Listing:
     verdict, labels = view.verdict or view.state, view.labels
     if view.problems:
         verdict, labels = "fails verification", []
     elif view.mistake:
         labels = ["entry.toml is not valid"]
-    result = ""
-    if (run := decisive(view)) and not view.problems:
-        if run.stage == "assay":
-            result = f"{signed(run.measures['test.patch_interaction'].value)} nats, held out"
-        else:
-            result = f"{signed(run.measures['gain'].value)} of {count(run.measures['tasks'].value, 'task')}"
+    run = view.decisive()
+    result = teller.result(run) if run and not view.problems else ""
     time = view.timeline[-1].time if view.timeline else ""
     shown = labelled(verdict, labels)
     return Listing(

@@ -1,1 +1,1 @@
-"""Events on disk."""
+"""Events on disk, and what follows from them alone."""

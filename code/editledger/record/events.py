@@ -1,25 +1,27 @@
-"""An entry's record: immutable files, each of which names what came before it."""
+"""One type for each kind of event. A field that names a file holds its path, and the header holds its hash."""
 
-import json
-import os
-import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from pathlib import Path
+from typing import ClassVar
 
-from editledger.errors import BadInput, CheckFailed
-from editledger.record.files import Json, json_bytes, sha256, write_atomic
-from editledger.record.workspace import Workspace
+from msgspec import Struct, structs
 
-FORMAT = 1
-_FILE = re.compile(r"(\d{4,})-([a-z]+)-([0-9a-f]{16})\.json")
+from editledger.record.files import Json
+from editledger.record.values import (
+    BuiltArm,
+    ChampionOverlap,
+    FrozenBase,
+    NearDuplicate,
+    Proof,
+    SequentialTest,
+    SourceFile,
+    StoredMeasure,
+)
+from editledger.schema.arms import Arm
 
 
-@dataclass(frozen=True)
-class Event:
+class Header(Struct, frozen=True):
+    """What places an event in the ledger. The record fills it in."""
+
     entry: str
-    kind: str
     time: str
     """UTC, to the microsecond, so that times sort as text."""
     parents: list[str]
@@ -28,118 +30,235 @@ class Event:
     """Hashes of other entries' events, each with its entry's name."""
     files: dict[str, str]
     """Paths from the workspace's root, with their SHA256."""
-    data: Json
-    hash: str = field(default="", compare=False)
+    hash: str
     """SHA256 of the event's file, whose name repeats the start of it."""
-    path: str = field(default="", compare=False)
+    path: str
 
 
-class Record:
-    """The events of one entry, oldest first. With `kinds`, only those are read."""
+class Event(Struct, frozen=True, kw_only=True):
+    """Something that happened to an entry. It is written once and never changed."""
 
-    def __init__(self, workspace: Workspace, name: str, kinds: Collection[str] | None = None) -> None:
-        self.workspace = workspace
-        self.name = name
-        self.folder = f"ledger/{name}"
-        self.events: list[Event] = []
-        self.damage: list[str] = []
-        self._kinds = kinds
-        self._seen: dict[str, int] = {}
-        self.refresh()
+    kind: ClassVar[str]
+    header: Header = Header("", "", [], {}, {}, "", "")
 
-    def refresh(self) -> None:
-        # Plain strings: with a thousand entries, pathlib would be most of `list`.
-        folder = f"{self.workspace.root}/{self.folder}/record"
-        if os.path.islink(folder):  # noqa: PTH114
-            self.damage.append(f"{self.folder}/record is a link")
-            return
-        try:
-            files = [f for f in os.scandir(folder) if f.name not in self._seen and f.name[0] != "."]
-        except FileNotFoundError:
-            return
-        for file in files:
-            match = _FILE.fullmatch(file.name)
-            self._seen[file.name] = int(match[1]) if match else 0
-            path = f"{self.folder}/record/{file.name}"
-            if not match or not file.is_file(follow_symlinks=False):
-                self.damage.append(f"{path} is not an event")
-            elif self._kinds is None or match[2] in self._kinds:
-                with open(file.path, "rb") as stream:  # noqa: PTH123
-                    self._read(stream.read(), path, match[2], match[3])
-        self.events.sort(key=lambda event: (self._seen[event.path.rpartition("/")[2]], event.time))
+    @property
+    def time(self) -> str:
+        return self.header.time
 
-    def _read(self, raw: bytes, path: str, kind: str, stem: str) -> None:
-        digest = sha256(raw)
-        if not digest.startswith(stem):
-            self.damage.append(f"{path} has changed since it was written")
-            return
-        try:
-            fields = json.loads(raw)
-            if fields.pop("format") > FORMAT:
-                raise BadInput(f"{path} was written by a newer editledger. Upgrade to read this ledger.")
-            event = Event(**fields, hash=digest, path=path)
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-            self.damage.append(f"{path} is not an event")
-            return
-        if (event.entry, event.kind) == (self.name, kind):
-            self.events.append(event)
-        else:
-            self.damage.append(f"{path} is really a {event.kind} event of the entry {event.entry!r}")
+    @property
+    def hash(self) -> str:
+        return self.header.hash
 
-    def all(self, kind: str, **where: object) -> list[Event]:
-        return [e for e in self.events if e.kind == kind and all(e.data.get(k) == v for k, v in where.items())]
+    @property
+    def path(self) -> str:
+        return self.header.path
 
-    def last(self, kind: str, **where: object) -> Event | None:
-        return next(reversed(self.all(kind, **where)), None)
+    @property
+    def files(self) -> dict[str, str]:
+        return self.header.files
 
-    def by_hash(self, digest: str) -> Event:
-        for event in self.events:
-            if event.hash == digest:
-                return event
-        raise CheckFailed(f"{self.folder}/record has lost the event {digest[:16]}. Restore it with git.")
-
-    def intact(self) -> None:
-        if self.damage:
-            raise CheckFailed(f"{self.damage[0]}. Restore it, for instance with git.")
-
-    def store(self, stem: str, suffix: str, data: bytes) -> dict[str, str]:
-        """Save raw observations, for an event to name. Nothing is ever written over."""
-        digest = sha256(data)
-        relative = f"{self.folder}/observations/{stem}-{digest[:12]}{suffix}"
-        write_atomic(self.workspace.path(relative), data)
-        return {relative: digest}
-
-    def file(self, event: Event) -> Path:
-        """An event's first file, checked against its hash."""
-        return self.workspace.checked(*next(iter(event.files.items())))
-
-    def rows(self, event: Event) -> list[Json]:
-        return list(json.loads(b"[%b]" % b",".join(self.file(event).read_bytes().splitlines())))
-
-    def append(
-        self, kind: str, data: Json, files: Mapping[str, str] | None = None, depends: Iterable[Event] = ()
-    ) -> Event:
-        with self.workspace.lock():
-            self.refresh()
-            self.intact()
-            named = {parent for event in self.events for parent in event.parents}
-            tips = [event.hash for event in self.events if event.hash not in named]
-            fields = {
-                "format": FORMAT,
-                "entry": self.name,
-                "kind": kind,
-                "time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
-                "parents": tips,
-                "depends": {event.hash: event.entry for event in depends},
-                "files": dict(files or {}),
-                "data": data,
-            }
-            raw = json_bytes(fields)
-            name = f"{max(self._seen.values(), default=0) + 1:04d}-{kind}-{sha256(raw)[:16]}.json"
-            write_atomic(self.workspace.path(f"{self.folder}/record/{name}"), raw)
-            self.refresh()
-        return self.by_hash(sha256(raw))
+    def as_json(self) -> Json:
+        fields = structs.asdict(self)
+        del fields["header"]
+        return fields
 
 
-def records(workspace: Workspace, kinds: Collection[str] | None = None) -> dict[str, Record]:
-    return {name: Record(workspace, name, kinds) for name in workspace.names()}
+class Tuning(Event, frozen=True, kw_only=True):
+    """Work on a draft that read tasks, which are then no longer fresh for it."""
+
+    tasks: list[str]
+    """Each task's id and content hash, with a tab between."""
+    transcripts: str | None = None
+    """A hash of all that decided the transcripts which the base wrote for this step."""
+    written: str | None = None
+    """The file of those transcripts."""
+
+
+class Fit(Tuning, frozen=True, kw_only=True):
+    kind = "fit"
+    inputs: str
+    """A hash of all that the fit read. While it holds, the fit is up to date."""
+    directions: str
+    """SHA256 of the directions. The next fit replaces that file, so only the freeze vouches for it."""
+    matrices: int
+    diagnostics: dict[str, float]
+    environment: Json
+
+
+class Pretest(Tuning, frozen=True, kw_only=True):
+    kind = "pretest"
+    inputs: str
+    settings: Json
+    observed: str
+    """The file of each arm's figures at each point."""
+    verdict: str
+    rule: str
+    measures: dict[str, StoredMeasure]
+    details: Json
+    target: str | None
+    worst: list[Json]
+    environment: Json
+
+
+class Sweep(Tuning, frozen=True, kw_only=True):
+    kind = "sweep"
+    variants: list[Json]
+
+
+class Inherit(Tuning, frozen=True, kw_only=True):
+    """A copy keeps what its draft was tuned on, since a draft may be deleted."""
+
+    kind = "inherit"
+    draft: str
+
+
+class Build(Event, frozen=True, kw_only=True):
+    kind = "build"
+    inputs: str
+    sources: dict[str, str]
+    """The files that the build read beside the base, with their hashes."""
+    paths: list[str]
+    arms: dict[str, BuiltArm]
+    spectrum: list[list[float]]
+    sketch: list[int]
+    environment: Json
+
+
+class Freeze(Event, frozen=True, kw_only=True):
+    kind = "freeze"
+    entry: Json
+    """entry.toml, with every default filled in."""
+    experiment: str
+    """The name of its kind of experiment."""
+    rules: int
+    """The version of that kind's rules, by which the entry is always judged."""
+    stages: list[str]
+    base: FrozenBase
+    materials: dict[str, str]
+    """Each material's snapshot."""
+    parents: list[str]
+    champions: list[str]
+    """The entries that it stacks on, from generation 1 up."""
+    pinned: dict[str, float]
+    """By a prediction's number, the other entry's value that it is relative to."""
+    environment: Json
+    outside: list[str] = []
+    """The stages whose outcomes must be imported."""
+    fit: str | None = None
+    build: str | None = None
+    pretest: str | None = None
+    """These three are hashes of events."""
+    near_duplicates: list[NearDuplicate] = []
+    champion_overlap: ChampionOverlap | None = None
+    power: list[Json] = []
+    remarks: list[str] = []
+    """What the freeze decided or noticed on the author's behalf."""
+
+
+class Start(Event, frozen=True, kw_only=True):
+    """A run begins. Its other events name this one's hash."""
+
+    kind = "start"
+    stage: str
+    batch: str
+    entries: list[str]
+    source: str
+    """local, imported, harness, or a kind of server."""
+    replicate: bool
+    arms: list[Arm]
+    evaluation_set: str
+    test: SequentialTest | None
+    labels: list[str]
+    plan: str
+    """The file of its tasks, in order."""
+    pool: str | None = None
+    """The pool's snapshot, if it has grown since the freeze."""
+
+
+class RunEvent(Event, frozen=True, kw_only=True):
+    run: str
+
+
+class Probe(RunEvent, frozen=True, kw_only=True):
+    kind = "probe"
+    when: str
+    arms: Proof
+
+
+class Measurement(RunEvent, frozen=True, kw_only=True):
+    """Raw observations enter the ledger."""
+
+    rows: str
+    """Their file."""
+
+
+class Selection(Measurement, frozen=True, kw_only=True):
+    """Sites are chosen on development items, which are shard 0, before any test item is seen."""
+
+    kind = "selection"
+    selected: list[str]
+    """As in block.10."""
+
+
+class Shard(Measurement, frozen=True, kw_only=True):
+    kind = "shard"
+    shard: int
+    environment: Json
+    probe: Proof | None = None
+    logs: list[str] = []
+
+
+class Import(Measurement, frozen=True, kw_only=True):
+    kind = "import"
+    stage: str
+    batch: str
+    arm: Arm
+    format: str
+    retrospective: bool
+    sources: list[SourceFile]
+    metric: str | None
+    filter: str | None
+
+
+class Result(RunEvent, frozen=True, kw_only=True):
+    kind = "result"
+    stage: str
+    replicate: bool
+    labels: list[str]
+    verdict: str
+    rule: str
+    measures: dict[str, StoredMeasure]
+    details: Json
+
+
+class Failure(RunEvent, frozen=True, kw_only=True):
+    kind = "error"
+    message: str
+    invalid: bool
+    """A validity check failed, which ends the run. Otherwise it resumes."""
+
+
+class Note(Event, frozen=True, kw_only=True):
+    kind = "note"
+    text: str
+    author: str | None
+    correction: bool
+
+
+class Withdrawal(Event, frozen=True, kw_only=True):
+    kind = "withdraw"
+    text: str
+
+
+class Promotion(Event, frozen=True, kw_only=True):
+    kind = "promote"
+    base: str
+    generation: int
+
+
+_TYPES: list[type[Event]] = [
+    *(Fit, Pretest, Sweep, Inherit, Build, Freeze),
+    *(Start, Probe, Selection, Shard, Import, Result, Failure),
+    *(Note, Withdrawal, Promotion),
+]
+EVENT_TYPES = {event_type.kind: event_type for event_type in _TYPES}

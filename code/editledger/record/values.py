@@ -19,3 +19,63 @@ class Movement(TypedDict):
 
 Proof = dict[str, Movement]
 """Of liveness, by arm."""
+
+
+Number = int | float
+"""A count stays a whole number."""
+
+
+class StoredMeasure(TypedDict):
+    value: Number
+    low: Number | None
+    high: Number | None
+
+
+class FrozenBase(TypedDict):
+    sha256: str
+    tensors: str
+    """The snapshot that lists each tensor's hash."""
+    absolute: bool
+    """entry.toml names the model by an absolute path, of which the record has only the last part."""
+
+
+class BuiltArm(TypedDict):
+    """The checker's figures for one adapter, and its hashes."""
+
+    matrices: int
+    changed: int
+    rank: int
+    size: float
+    largest: float
+    change: list[float]
+    """|dW| / |W| of each matrix."""
+    line: str
+    folder: str
+    files: dict[str, str]
+    sha256: str
+    tensors: list[str]
+    """The start of each matrix's hash, so that a failed rebuild can name the matrix."""
+
+
+class NearDuplicate(TypedDict):
+    entry: str
+    cosine: float
+    verdict: str | None
+
+
+class ChampionOverlap(TypedDict):
+    cosine: float
+    dose: float
+    """Of the two stacked, along the champion's direction, as a multiple of the champion's."""
+
+
+class SequentialTest(TypedDict):
+    alpha: float
+    success: list[float]
+    """For each look, the z at or above which the edit beats the references."""
+    futility: list[float]
+
+
+class SourceFile(TypedDict):
+    name: str
+    sha256: str

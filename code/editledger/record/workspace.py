@@ -13,13 +13,33 @@ from editledger.record.files import sha256, sha256_file, write_atomic
 Where = str | os.PathLike[str]
 NAME = re.compile(r"\w[\w.-]{0,79}")
 
-# Hashes cover bytes, so git must not convert line ends. Weights are rebuilt, not committed.
-_GIT = {
-    "ledger": ".lock\n.*.partial\n__pycache__/\n",
-    "materials": ".*.partial\n",
-    "edits": ".*.partial\n*.safetensors\n",
-    "controls": ".*.partial\n*.safetensors\n",
+_EVIDENCE = (
+    "record/",
+    "record/[!.]*",
+    "observations/",
+    "observations/[!.]*",
+    "*.safetensors",
+    "*.toml",
+    "*.sh",
+    "*.py",
+)
+# Weights are rebuilt, not committed. What an event hashes is committed, whatever the repository's root ignores.
+_IGNORED = {
+    "ledger": [".lock", ".*.partial", "__pycache__/", "!/[!.]*/", *(f"!/*/{pattern}" for pattern in _EVIDENCE)],
+    "materials": [".*.partial", "!/frozen/", "!/frozen/[!.]*"],
+    "edits": [".*.partial", "*.safetensors"],
+    "controls": [".*.partial", "*.safetensors"],
 }
+_ATTRIBUTES = ["* -text"]
+"""Hashes cover bytes, so git must not convert line ends."""
+
+BUILD_SCRIPT = b"""#!/usr/bin/env bash
+# Rebuild this entry's edit and controls, and compare them with the frozen hashes: bash build.sh [OUT_DIR]
+set -euo pipefail
+entry=$(cd "$(dirname "$0")" && pwd)
+PATH="$PATH:$entry/../../.venv/bin"
+exec editledger -C "$entry/../.." build "$(basename "$entry")" ${1:+--out "$1"}
+"""
 
 
 def inside(root: Path, relative: str) -> Path:
@@ -32,6 +52,8 @@ def inside(root: Path, relative: str) -> Path:
 
 @dataclass(frozen=True)
 class Workspace:
+    """A folder that holds a ledger, its materials and its adapters."""
+
     root: Path
 
     @classmethod
@@ -39,11 +61,18 @@ class Workspace:
         workspace = cls(Path(where).resolve())
         if any(folder.name == "ledger" and (folder / ".gitattributes").exists() for folder in workspace.root.parents):
             raise BadInput(f"{where} lies inside another workspace's ledger. Make the workspace elsewhere.")
-        for folder, ignored in _GIT.items():
-            for name, text in ((".gitignore", ignored), (".gitattributes", "* -text\n")):
-                if not (path := workspace.path(f"{folder}/{name}")).exists():
-                    write_atomic(path, text.encode())
+        workspace.instruct_git()
         return workspace
+
+    def instruct_git(self) -> None:
+        """Add whichever of our lines git's files lack. The user's own stay."""
+        for folder, ignored in _IGNORED.items():
+            for name, wanted in ((".gitignore", ignored), (".gitattributes", _ATTRIBUTES)):
+                path = self.path(f"{folder}/{name}")
+                lines = path.read_bytes().splitlines() if path.exists() else []
+                lacking = [line.encode() for line in wanted if line.encode() not in lines]
+                if lacking:
+                    write_atomic(path, b"\n".join([*lines, *lacking, b""]))
 
     @classmethod
     def find(cls, where: Where) -> "Workspace":
@@ -60,13 +89,14 @@ class Workspace:
 
     def names(self) -> list[str]:
         with os.scandir(self.path("ledger")) as folders:
-            return sorted(f.name for f in folders if f.is_dir(follow_symlinks=False) and NAME.fullmatch(f.name))
+            named = [f for f in folders if f.is_dir(follow_symlinks=False) and NAME.fullmatch(f.name)]
+        return sorted(folder.name for folder in named if _holds_entry(folder.path))
 
     def entry_name(self, written: str) -> str:
         """The name of an entry that exists. A shell's completion of its folder will do."""
         name = Path(written.removesuffix("entry.toml") if written.endswith("/entry.toml") else written).name
         folder = self.root / "ledger" / name
-        if not NAME.fullmatch(name) or not folder.is_dir() or folder.is_symlink():
+        if not NAME.fullmatch(name) or not _holds_entry(str(folder)) or folder.is_symlink():
             raise BadInput(f"There is no entry {written!r}. {suggest(name, self.names())}")
         return name
 
@@ -78,10 +108,11 @@ class Workspace:
             raise BadInput(f"There is no file {relative} in the workspace. {suggest(relative, known)}")
         return path
 
-    def snapshot(self, data: bytes, suffix: str) -> tuple[str, str]:
-        """Keep bytes under their own hash. Returns the path from the root, and the hash."""
+    def snapshot(self, data: bytes, name: str) -> tuple[str, str]:
+        """Keep bytes under their own hash, with the endings of `name`. Returns the path from the root, and the hash."""
         digest = sha256(data)
-        relative = f"materials/frozen/{digest[:32]}{suffix.lower()}"
+        endings = "".join(Path(name).suffixes).lower()
+        relative = f"materials/frozen/{digest[:32]}{endings}"
         path = self.path(relative)
         if not path.exists() or sha256_file(path) != digest:
             write_atomic(path, data)
@@ -116,6 +147,11 @@ class Workspace:
             yield
         finally:
             lock.release()
+
+
+def _holds_entry(folder: str) -> bool:
+    """Checking out another git branch leaves an entry's folder behind, with only its ignored files."""
+    return os.path.lexists(f"{folder}/entry.toml") or os.path.lexists(f"{folder}/record")
 
 
 def _has_ledger(folder: Path) -> bool:

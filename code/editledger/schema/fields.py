@@ -1,11 +1,22 @@
 """Field types that several tables of an entry share."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    PlainSerializer,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
 
 from editledger.errors import suggest
 
@@ -14,10 +25,51 @@ _PLAUSIBLE = 0.25
 """A larger size is more likely a percentage that lost its sign."""
 
 
+class MaterialPath(str):
+    """A file that is frozen with the entry. A field of this type needs no registering."""
+
+    __slots__ = ()
+
+
 class Settings(BaseModel):
+    """A table of a TOML file."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_known_keys(cls, written: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """Only the table knows its keys, so it adds them to a complaint about one."""
+        try:
+            return validate(written)
+        except ValidationError as error:
+            details: list[Any] = []
+            for found in error.errors():
+                context = found.get("ctx", {})
+                if len(found["loc"]) == 1:
+                    context = {"known": list(cls.model_fields)} | context
+                kind: Any = found["type"]
+                details.append(found | {"type": PydanticCustomError(kind, found["msg"], context)})
+            raise ValidationError.from_exception_data(cls.__name__, details) from None
+
+    @property
+    def material_paths(self) -> list[str]:
+        """Every material that this table or one inside it names."""
+        return sorted(set(_materials_in(self)))
+
+
+def _materials_in(value: object) -> Iterator[str]:
+    if isinstance(value, MaterialPath):
+        yield str(value)
+    elif isinstance(value, Settings):
+        yield from _materials_in(vars(value))
+    elif isinstance(value, dict):
+        yield from _materials_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _materials_in(item)
 
 
 def _layers(written: Any) -> Any:
@@ -73,6 +125,7 @@ Layers = Annotated[
 Fraction = Annotated[
     float, Field(ge=0), BeforeValidator(_fraction, json_schema_input_type=str | float), PlainSerializer(_as_written)
 ]
-Material = Annotated[str, Field(min_length=1), AfterValidator(_inside)]
+Inside = Annotated[str, Field(min_length=1), AfterValidator(_inside)]
+Material = Annotated[Inside, AfterValidator(MaterialPath)]
 Function = Annotated[str, written_as(FUNCTION, "a file in the entry's folder and a function in it, as recipe.py:fit")]
 Word = Annotated[str, written_as(r"[\w+<>=:-]+", "a name of letters, digits, dashes and underscores")]

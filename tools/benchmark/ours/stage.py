@@ -7,16 +7,16 @@ from benchmark.child import Clock, Json
 from editledger.execution.local import Local
 from editledger.execution.outcomes import run_shard
 from editledger.execution.trial import Trial
+from editledger.experiments.edit.plan import plan_stage
+from editledger.experiments.edit.runners import trial_of
+from editledger.experiments.experiment import Experiment
+from editledger.experiments.runtime import Runtime
 from editledger.formats.tasks import read_tasks
 from editledger.models.tokens import Request
-from editledger.workflow.bench import Bench
-from editledger.workflow.experiment import Experiment
-from editledger.workflow.planning import plan_stage
-from editledger.workflow.venues import trial_of
 
 
 def _load(job: Json, clock: Clock) -> tuple[Experiment, Trial, Local]:
-    experiment = Experiment(Bench(job["workspace"], job["device"]), job["entry"])
+    experiment = Experiment(Runtime(job["workspace"], job["device"]), job["entry"])
     trial = trial_of([experiment], experiment.entry.stage_named("screen"), 0)
     backend = Local(experiment.engine, trial.champion, trial.increments)
     clock.loaded()

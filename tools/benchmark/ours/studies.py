@@ -8,22 +8,20 @@ import numpy as np
 from benchmark.child import Clock, Json
 from editledger.adapters.factors import zeros_like
 from editledger.adapters.lora import read_lora
-from editledger.assays.npz import Npz
 from editledger.engine.core import Engine
 from editledger.engine.score import log_probs
 from editledger.engine.start import start_engine
 from editledger.engine.updates import Updates
+from editledger.experiments.edit.pretest.observe import observe
+from editledger.experiments.npz.judgement import ASSAY, SPLITS, curve, judge_assay, select
+from editledger.experiments.npz.patches import Npz
+from editledger.experiments.npz.schema import Assay
+from editledger.fitting.study import Study
 from editledger.formats.families import Family
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.tokens import Call
-from editledger.pretests.observe import observe
-from editledger.recipes import writer_subspace
-from editledger.recipes.study import Study
-from editledger.schema.entry import Assay
-from editledger.schema.measures import ASSAY, SPLITS
+from editledger.recipes.writer_subspace import WriterSubspace
 from editledger.schema.protocol import Protocol
-from editledger.schema.recipes import WriterSubspace
-from editledger.verdicts.assay import curve, judge_assay, select
 
 
 def _load(job: Json) -> tuple[Checkpoint, Engine]:
@@ -70,7 +68,7 @@ def fit(job: Json, clock: Clock) -> Json:
     edit = WriterSubspace(recipe="writer-subspace", transcripts="-", protocol="-", **job["recipe"])
     engine.within_memory(lambda: log_probs(engine, base, [(calls[0].tokens, calls[0].start)]))
     with clock.timing():
-        fitted = writer_subspace.fit(Study(edit, checkpoint, engine, base, protocol, calls, {}, Path), edit)
+        fitted = edit.fit(Study(edit, checkpoint, engine, base, protocol, calls, sources=None))
     return {
         "subspaces": {path: np.sqrt(d.weights)[:, None] * d.basis for path, d in fitted.directions.items()},
         "guards": {path: d.guard for path, d in fitted.directions.items()},

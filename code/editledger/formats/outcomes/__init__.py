@@ -12,7 +12,7 @@ from editledger.formats.tables import read_rows
 
 __all__ = ["Outcome", "OutcomeFile", "read_outcomes"]
 
-_OPTIONS = {"plain": (), "swe-bench": (), "lm-eval": ("metric", "filter"), "inspect": ("metric",)}
+_OPTIONS = {"plain": (), "swe-runtime": (), "lm-eval": ("metric", "filter"), "inspect": ("metric",)}
 
 
 def read_outcomes(paths: Sequence[Path], *, metric: str | None = None, filter: str | None = None) -> OutcomeFile:
@@ -36,7 +36,7 @@ def read_outcomes(paths: Sequence[Path], *, metric: str | None = None, filter: s
     elif format == "inspect":
         placed, times = inspect_logs.read(rows, metric), [inspect_logs.created(log) for log in rows]
     else:
-        placed, times = swe_bench.read(rows) if format == "swe-bench" else plain.read(rows), []
+        placed, times = swe_bench.read(rows) if format == "swe-runtime" else plain.read(rows), []
     _refuse_doubles(placed)
     return OutcomeFile([outcome for _, outcome in placed], format, min((t for t in times if t), default=None))
 
@@ -49,7 +49,7 @@ def _rows(path: Path) -> list[Row]:
 
 def _format(row: Row) -> str:
     if "resolved_ids" in row.cells:
-        return "swe-bench"
+        return "swe-runtime"
     if isinstance(row.cells.get("eval"), dict) and "solved" not in row.cells:
         return "inspect"
     if row.typed and "doc_id" in row.cells and "solved" not in row.cells:
@@ -61,7 +61,7 @@ def _format(row: Row) -> str:
         )
     if any(isinstance(cell, dict) and "patch_exists" in cell for cell in row.cells.values()):
         raise BadInput(
-            f"{row.path} is SWE-bench's report on one instance, and failed instances often leave none. "
+            f"{row.path} is SWE-runtime's report on one instance, and failed instances often leave none. "
             "Give the run report, MODEL.RUN_ID.json."
         )
     return "plain"

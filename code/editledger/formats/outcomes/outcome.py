@@ -21,7 +21,7 @@ class Outcome:
 @dataclass(frozen=True)
 class OutcomeFile:
     rows: list[Outcome] = field(default_factory=list)
-    format: str = "plain"  # or swe-bench, lm-eval, inspect
+    format: str = "plain"  # or swe-runtime, lm-eval, inspect
     created: datetime | None = None  # the earliest time that the files themselves state
 
 

@@ -1,4 +1,4 @@
-"""SWE-bench run reports."""
+"""SWE-runtime run reports."""
 
 from editledger.formats.outcomes.outcome import Outcome, Placed
 from editledger.formats.rows import Row

@@ -1,1 +1,0 @@
-"""Patching assays: materials in, raw scores out."""

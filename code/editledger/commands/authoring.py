@@ -1,0 +1,157 @@
+"""init, new, note and withdraw: what an author writes."""
+
+import getpass
+import os
+import secrets
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from editledger.errors import BadInput, suggest
+from editledger.experiments.registry import status
+from editledger.formats.tables import read_text
+from editledger.formats.toml import load_toml
+from editledger.record.champions import CHAMPION_EVENTS, current_generation
+from editledger.record.events import Inherit, Note, Sweep, Tuning, Withdrawal
+from editledger.record.files import write_atomic
+from editledger.record.log import Record, records
+from editledger.record.redaction import without_secrets
+from editledger.record.status import Status
+from editledger.record.workspace import BUILD_SCRIPT, NAME, Where, Workspace
+
+TEMPLATES = Path(__file__).parents[1] / "templates"
+
+
+@dataclass(frozen=True)
+class Created:
+    """A new draft."""
+
+    name: str
+    folder: str
+    materials: list[str]
+    """Those that the template brought."""
+    next: str
+
+
+def init(folder: Where = ".") -> Path:
+    """Make a workspace, or complete one. Returns its root."""
+    return Workspace.create(folder).root
+
+
+def templates() -> list[str]:
+    return sorted(path.parent.name for path in TEMPLATES.glob("*/entry.toml"))
+
+
+def new(
+    name: str,
+    *,
+    template: str | None = None,
+    source: str | None = None,
+    model: str | None = None,
+    author: str | None = None,
+    workspace: Where = ".",
+) -> Created:
+    """Start a draft from a template, or from the entry `source` on the current champion."""
+    import tomlkit
+
+    place = Workspace.find(workspace)
+    if not NAME.fullmatch(name) or name == "references":
+        raise BadInput(f"{name!r} cannot name an entry. Use up to 80 letters, digits, dots, dashes and underscores.")
+    if template and source:
+        raise BadInput("Start from a template or from an entry, not both.")
+    template = template or "writer-subspace"
+    if template not in templates():
+        raise BadInput(f"There is no template {template!r}. {suggest(template, templates())}")
+    parent = Record(place, place.entry_name(source)) if source else None
+    origin = place.path(parent.folder) if parent else TEMPLATES / template
+    load_toml(origin / "entry.toml")  # its errors name the line, and tomlkit's would be a traceback
+    document: Any = tomlkit.parse(read_text(origin / "entry.toml"))
+    document["author"] = author or os.environ.get("EDITLEDGER_AUTHOR") or getpass.getuser()
+    base = document.setdefault("base", {})
+    if model:
+        local = Path(model)  # an entry's paths start from the root, and this one from the shell's folder
+        base["model"] = os.path.relpath(local, place.root) if local.is_dir() and not local.is_absolute() else model
+        base.pop("revision", None)
+    if parent and parent.freeze:
+        document["builds_on"] = [parent.name]
+        if parent.freeze.build and not model:
+            base["generation"] = current_generation(records(place, CHAMPION_EVENTS), parent.freeze.base["sha256"])
+
+    text = tomlkit.dumps(document)
+    code = {path.name: path.read_bytes() for path in origin.glob("*.py") if not path.is_symlink()}
+    with place.lock():
+        taken = [other for other in place.names() if other.casefold() == name.casefold()]
+        if taken:
+            raise BadInput(f"There is an entry named {taken[0]} already.")
+        brought = [] if parent else _bring_materials(place, text)
+        _write_folder(place, name, code | {"entry.toml": text.encode(), "build.sh": BUILD_SCRIPT})
+        if parent and not parent.freeze:
+            _inherit(Record(place, name), parent)
+    return Created(name, f"ledger/{name}", brought, f"editledger freeze {name}")
+
+
+def _write_folder(workspace: Workspace, name: str, files: dict[str, bytes]) -> None:
+    """The entry appears whole or not at all."""
+    folder = workspace.path(f"ledger/{name}")
+    if folder.exists():  # what git left of another branch's entry
+        (folder / ".lock").unlink(missing_ok=True)
+        shutil.rmtree(folder / "__pycache__", ignore_errors=True)
+        if any(folder.iterdir()):
+            raise BadInput(f"The folder ledger/{name} holds no entry, but is not empty. Move it, or use another name.")
+        folder.rmdir()
+    partial = workspace.path(f"ledger/.{secrets.token_hex(8)}.partial")
+    try:
+        for file, data in files.items():
+            write_atomic(partial / file, data)
+        (partial / "build.sh").chmod(0o755)
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _inherit(record: Record, draft: Record) -> None:
+    """A draft may be deleted, so its copy keeps for itself what it was tuned on and how many variants were tried."""
+    tasks = sorted({task for event in draft.all(Tuning) for task in event.tasks})
+    if tasks:
+        record.append(Inherit(draft=draft.name, tasks=tasks))
+    for sweep in draft.all(Sweep):
+        record.append(Sweep(variants=sweep.variants, tasks=[]))
+
+
+def _bring_materials(workspace: Workspace, entry: str) -> list[str]:
+    """Copy the packaged materials that a template names. A user's own file of the same name stays."""
+    brought = []
+    for material in sorted((TEMPLATES / "materials").iterdir()):
+        relative = f"materials/{material.name}"
+        if f'"{relative}"' in entry and not workspace.path(relative).exists():
+            for file in material.iterdir() if material.is_dir() else [material]:
+                write_atomic(workspace.path(file.relative_to(TEMPLATES).as_posix()), file.read_bytes())
+            brought.append(relative)
+    return brought
+
+
+def note(
+    entry: str, text: str, *, author: str | None = None, correction: bool = False, workspace: Where = "."
+) -> Status:
+    """Add a dated remark. It changes nothing that was frozen or measured."""
+    record = _record(workspace, entry, text)
+    record.append(Note(text=without_secrets(text), author=author, correction=correction))
+    return status(record)
+
+
+def withdraw(entry: str, reason: str, *, workspace: Where = ".") -> Status:
+    """Abandon an entry. It stays in the ledger with all that it recorded."""
+    record = _record(workspace, entry, reason)
+    with record.workspace.lock(record.folder, f"Another process is working on {record.name}."):
+        record.refresh()
+        if not record.withdrawn:
+            record.append(Withdrawal(text=without_secrets(reason)))
+    return status(record)
+
+
+def _record(workspace: Where, entry: str, text: str) -> Record:
+    place = Workspace.find(workspace)
+    if not text.strip():
+        raise BadInput("The text is empty. Say what a later reader should know.")
+    return Record(place, place.entry_name(entry))

@@ -1,0 +1,71 @@
+"""run: start or resume the stage that is due, and see it to its verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from editledger.experiments.batches import Batch, batches
+from editledger.experiments.experiment import opened, working_on
+from editledger.experiments.kind import Workload
+from editledger.experiments.running import failures_recorded
+from editledger.experiments.runtime import Progress, Runtime
+from editledger.experiments.views import view
+from editledger.record.runs import plan_of
+from editledger.record.view import View
+from editledger.record.workspace import Where
+
+
+def run(
+    entries: str | Sequence[str],
+    *,
+    stage: str | None = None,
+    replicate: bool = False,
+    workspace: Where = ".",
+    device: str | None = None,
+    server: str | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> list[View]:
+    """Run or resume each entry's next stage. Edits named together share one batch, and so their references."""
+    if device and not scheduler:  # a slip here must not begin a run
+        from editledger.models.loading import choose_device
+
+        choose_device(device)
+    with working_on(Runtime(workspace, device, progress, server, scheduler), entries) as experiments:
+        for batch in batches(experiments, stage, replicate):
+            runs = batch.resume_or_begin()
+            with failures_recorded(runs):
+                batch.kind.run(runs)
+        return [view(experiment.record, []) for experiment in experiments]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost(Workload):
+    """What a run would take. A confirmation may stop sooner."""
+
+    entries: list[str]
+    stage: str
+    shards: int
+    shards_done: int
+    tasks: list[str]
+    """In the order in which they run."""
+
+
+def dry_run(
+    entries: str | Sequence[str], *, stage: str | None = None, replicate: bool = False, workspace: Where = "."
+) -> list[Cost]:
+    """What `run` would do. No model is loaded, and nothing is recorded."""
+    return [_cost(batch) for batch in batches(opened(Runtime(workspace), entries), stage, replicate)]
+
+
+def _cost(batch: Batch) -> Cost:
+    begun = batch.begun()
+    tasks = plan_of(begun[0].record, begun[0].start) if begun else batch.plan().tasks
+    shards = {task.shard for task in tasks}
+    return Cost(
+        **vars(batch.kind.workload(batch.experiments, batch.stage, tasks)),
+        entries=batch.names,
+        stage=batch.stage,
+        shards=len(shards),
+        shards_done=sum(map(begun[0].has_shard, shards)) if begun else 0,
+        tasks=[task.id for task in tasks],
+    )

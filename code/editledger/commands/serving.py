@@ -1,0 +1,44 @@
+"""server: the command that starts a server for an entry's arms."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from editledger.errors import BadInput
+from editledger.execution.adapter_cache import AdapterCache
+from editledger.execution.servers import start_command
+from editledger.experiments.batches import stage_due
+from editledger.experiments.edit import as_edit
+from editledger.experiments.edit.runners import trial_of
+from editledger.experiments.experiment import opened
+from editledger.experiments.runtime import Runtime
+from editledger.record.workspace import Where
+
+
+def server_command(
+    entries: str | Sequence[str],
+    *,
+    stage: str | None = None,
+    gguf: Where | None = None,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    workspace: Where = ".",
+) -> list[str]:
+    """For the stage that is due, or the one named. llama.cpp needs `gguf`, the base in its own format."""
+    batch = [as_edit(experiment) for experiment in opened(Runtime(workspace), entries)]
+    caches, stages = [], []
+    for experiment in batch:
+        experiment.require_frozen()
+        name = stage or stage_due(experiment, None)
+        own = next((written for written in experiment.entry.stage if written.name == name), None)
+        if not (own and own.server):
+            raise BadInput(f"{experiment.name} has no {name} with a [stage.server] table.")
+        # Each entry brings references too, since a resumed batch may have lost its first.
+        trial = trial_of([experiment], own, 0)
+        caches.append(AdapterCache(experiment.checkpoint, experiment.model_name, trial.champion, trial.increments))
+        stages.append(own)
+    servers = [own.server for own in stages if own.server]
+    if len({server.kind for server in servers}) != 1 or len({cache.checkpoint.digest for cache in caches}) != 1:
+        raise BadInput("Name entries that share one base and one kind of server.")
+    tools = any(own.harness for own in stages)
+    command = start_command(servers[0], batch[0].base, caches, gguf=Path(gguf) if gguf else None, tools=tools)
+    return [*command, "--host", host, "--port", str(port)]

@@ -1,0 +1,183 @@
+"""An entry's adapters: built, compared with their recorded hashes, and put in their folders."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+from editledger.adapters.build import Arms, build, build_imported
+from editledger.adapters.checker import check
+from editledger.adapters.directions import Directions, read_directions
+from editledger.adapters.factors import Adapter, sketch, stack
+from editledger.adapters.lora import lora_files, read_lora, write_folder
+from editledger.errors import BadInput, CheckFailed, some
+from editledger.experiments.edit import as_edit
+from editledger.experiments.edit.schema import EditEntry
+from editledger.experiments.experiment import Experiment
+from editledger.models.stored import narrowed
+from editledger.recipes.base import Given, Recipe
+from editledger.record.environment import environment
+from editledger.record.events import Build
+from editledger.record.files import Json, sha256, sha256_folder, sha256_json
+from editledger.record.values import BuiltArm
+from editledger.record.workspace import inside
+from editledger.schema.arms import EDIT, Arm
+from editledger.schema.dose import Dose
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Adapters as the files of their folders, with what the record says of each."""
+
+    arms: Arms
+    files: dict[str, dict[str, bytes]]
+    report: dict[str, BuiltArm]
+
+
+def directions_path(experiment: Experiment[EditEntry]) -> str:
+    return f"{experiment.record.folder}/directions.safetensors"
+
+
+def arm_folder(name: str, arm: str) -> str:
+    return f"edits/{name}" if arm == EDIT else f"controls/{name}/{Arm(arm).number}"
+
+
+def build_and_check(
+    experiment: Experiment[EditEntry], recipe: Recipe, directions: Directions
+) -> tuple[Arms, dict[str, Json]]:
+    """The edit and its controls, with the checker's figures. A given update has no directions."""
+    checkpoint = experiment.checkpoint
+    if isinstance(recipe, Given):
+        arms = build_imported(recipe.update(experiment.workspace, checkpoint), recipe, checkpoint)
+    else:
+        arms = build(directions, recipe, checkpoint)
+    return arms, check(arms, directions, recipe, checkpoint)
+
+
+def stored_directions(experiment: Experiment[EditEntry]) -> Directions:
+    if isinstance(experiment.entry.edit, Given):
+        return {}
+    return read_directions(experiment.workspace.path(directions_path(experiment)))
+
+
+def pack(experiment: Experiment[EditEntry], arms: Arms, checked: dict[str, Json]) -> Packed:
+    files = {arm: lora_files(adapter, experiment.model_name, experiment.checkpoint) for arm, adapter in arms.items()}
+    report = {}
+    for arm, adapter in arms.items():
+        hashes = {name: sha256(data) for name, data in files[arm].items()}
+        matrices = (b"".join(side.tobytes() for side in narrowed([f.a, f.b])) for f in adapter.values())
+        stored = {
+            "folder": arm_folder(experiment.name, arm),
+            "files": hashes,
+            "sha256": sha256_folder(hashes),
+            "tensors": [sha256(matrix)[:8] for matrix in matrices],
+        }
+        report[arm] = cast(BuiltArm, checked[arm] | stored)
+    return Packed(arms, files, report)
+
+
+def _make(experiment: Experiment[EditEntry]) -> Packed:
+    experiment.runtime.tell(f"Building {experiment.name}")
+    return pack(experiment, *build_and_check(experiment, experiment.entry.edit, stored_directions(experiment)))
+
+
+def write(experiment: Experiment[EditEntry], packed: Packed, out: Path | None = None) -> None:
+    for arm, files in packed.files.items():
+        write_folder(inside(out or experiment.workspace.root, arm_folder(experiment.name, arm)), files)
+
+
+def _sources(experiment: Experiment[EditEntry]) -> dict[str, str]:
+    """The files that the build reads beside the base, with their hashes now."""
+    recipe = experiment.entry.edit
+    if isinstance(recipe, Given):
+        paths = recipe.sources(experiment.workspace)
+    else:
+        paths = [directions_path(experiment)]
+        experiment.read.pop(paths[0], None)  # a fit may have replaced it
+    return {path: experiment.digest(path) for path in paths}
+
+
+def ensure_build(experiment: Experiment[EditEntry], out: Path | None = None) -> Build:
+    """Build a draft whose fit is up to date, and record that."""
+    sources = _sources(experiment)
+    dose = experiment.entry.edit.model_dump(include=set(Dose.model_fields))
+    inputs = sha256_json([sources, dose, experiment.checkpoint.digest, experiment.model_name])
+    recorded = experiment.record.last(Build)
+    if recorded and recorded.inputs == inputs:
+        if out or not on_disk(experiment, recorded.arms):
+            rebuild(experiment, recorded, out)
+        return recorded
+    packed = _make(experiment)
+    write(experiment, packed, out)
+    edit = packed.arms[EDIT]
+    event = Build(
+        inputs=inputs,
+        sources=sources,
+        paths=list(edit),
+        arms=packed.report,
+        spectrum=[[float(f"{value:.5g}") for value in f.singular_values()[:16]] for f in edit.values()],
+        sketch=sketch(edit),
+        environment=environment(),
+    )
+    return experiment.record.append(event)
+
+
+def build_of(experiment: Experiment[EditEntry]) -> Build:
+    if not experiment.freeze:
+        return ensure_build(experiment)
+    return experiment.record.by_hash(Build, experiment.freeze.build or "")
+
+
+def rebuild(experiment: Experiment[EditEntry], recorded: Build, out: Path | None = None) -> None:
+    """Nothing is written unless every byte is as recorded."""
+    for path, digest in recorded.sources.items():
+        experiment.workspace.checked(path, digest)
+    packed = _make(experiment)
+    require_same(packed, recorded.arms)
+    write(experiment, packed, out)
+
+
+def require_same(packed: Packed, recorded: dict[str, BuiltArm]) -> None:
+    for arm, was in recorded.items():
+        now = packed.report[arm]
+        if now["sha256"] != was["sha256"]:
+            hashes = zip(packed.arms[arm], now["tensors"], was["tensors"], strict=False)
+            matrices = [path for path, ours, theirs in hashes if ours != theirs]
+            files = [name for name, digest in now["files"].items() if digest != was["files"].get(name)]
+            raise CheckFailed(
+                f"{was['folder']} came out differently from the same inputs, in {some(matrices or files)}."
+            )
+
+
+def on_disk(experiment: Experiment[EditEntry], recorded: dict[str, BuiltArm]) -> bool:
+    return not any(
+        experiment.workspace.differs(f"{arm_folder(experiment.name, arm)}/{name}", digest)
+        for arm, figures in recorded.items()
+        for name, digest in figures["files"].items()
+    )
+
+
+def read_arms(experiment: Experiment[EditEntry], wanted: Sequence[str]) -> Arms:
+    folders = {arm: experiment.workspace.path(arm_folder(experiment.name, arm)) for arm in wanted}
+    return {arm: read_lora(folder, experiment.checkpoint) for arm, folder in folders.items()}
+
+
+def adapters(experiment: Experiment[EditEntry], wanted: Sequence[str]) -> Arms:
+    """From their folders if those hold the recorded bytes, or else rebuilt."""
+    recorded = build_of(experiment)
+    if not on_disk(experiment, recorded.arms):
+        rebuild(experiment, recorded)
+    return read_arms(experiment, wanted)
+
+
+def edit_of(experiment: Experiment[EditEntry], name: str) -> Adapter:
+    """Another entry's edit, on this entry's base."""
+    other = as_edit(experiment.other(name))
+    if other.record.frozen.base["sha256"] != experiment.checkpoint.digest:
+        raise BadInput(f"{other.name} edits another base than {experiment.name} does.")
+    other.checkpoint = experiment.checkpoint
+    return adapters(other, [EDIT])[EDIT]
+
+
+def champion(experiment: Experiment[EditEntry]) -> Adapter:
+    return stack(edit_of(experiment, name) for name in experiment.champions)

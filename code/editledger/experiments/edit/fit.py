@@ -1,0 +1,92 @@
+"""The fit: run the recipe once, and keep its directions."""
+
+import math
+from typing import TYPE_CHECKING
+
+from editledger.adapters.directions import Direction, directions_bytes
+from editledger.errors import BadInput
+from editledger.experiments.edit.adapters import champion, directions_path
+from editledger.experiments.edit.corpus import Corpus, corpus, model_state
+from editledger.experiments.edit.schema import EditEntry
+from editledger.experiments.experiment import Experiment
+from editledger.recipes.base import Fitted, Source
+from editledger.record import events
+from editledger.record.environment import environment
+from editledger.record.files import sha256, sha256_json, write_atomic
+from editledger.schema.dose import Dose
+
+if TYPE_CHECKING:
+    from editledger.fitting.study import Fit, Study
+
+
+def fit_inputs(experiment: Experiment[EditEntry]) -> str:
+    recipe = experiment.entry.edit
+    options = recipe.model_dump(mode="json", exclude=set(Dose.model_fields))
+    files = [*recipe.material_paths, *map(experiment.code_path, recipe.functions)]
+    return sha256_json([model_state(experiment), options, [experiment.digest(path) for path in files]])
+
+
+def current_fit(experiment: Experiment[EditEntry]) -> events.Fit | None:
+    """A draft's latest fit, if nothing that it read has changed."""
+    event = experiment.record.last(events.Fit)
+    if not event or event.inputs != fit_inputs(experiment):
+        return None
+    return None if experiment.workspace.differs(directions_path(experiment), event.directions) else event
+
+
+def study_of(experiment: Experiment[EditEntry], recipe: Fitted) -> tuple["Study", Corpus]:
+    from editledger.engine.updates import Updates
+    from editledger.fitting.study import Study, writers_of
+
+    writers_of(recipe, experiment.checkpoint)  # a wrong layer is refused before the slow steps
+    source = recipe if isinstance(recipe, Source) else Source()
+    protocol = experiment.protocol(source.protocol)
+    read = corpus(experiment, source)
+    engine = experiment.engine
+    beneath = Updates(engine, [champion(experiment)])
+    study = Study(recipe, experiment.checkpoint, engine, beneath, protocol, read.calls, experiment)
+    study.read.update(read.tasks)
+    return study, read
+
+
+def run_recipe(study: "Study") -> "Fit":
+    from editledger.fitting.study import Fit
+
+    fit = study.edit.fit(study)
+    if not (isinstance(fit, Fit) and fit.directions and all(isinstance(d, Direction) for d in fit.directions.values())):
+        raise BadInput("A recipe returns Fit({writer.path: rescale(...) or write(...)}), with at least one writer.")
+    for path, direction in fit.directions.items():
+        if path not in study.checkpoint.block_weights:
+            raise BadInput(f"The recipe has a direction for {path}, which is no linear matrix of this base's blocks.")
+        direction.validate(path, study.checkpoint.matrix(path).shape)
+    figures = {str(name): float(value) for name, value in fit.diagnostics.items()}
+    return Fit(fit.directions, {name: value for name, value in figures.items() if math.isfinite(value)})
+
+
+def ensure_fit(experiment: Experiment[EditEntry]) -> events.Fit | None:
+    """None where the update is given."""
+    recipe = experiment.entry.edit
+    if not isinstance(recipe, Fitted):
+        return None
+    return current_fit(experiment) or _fit(experiment, recipe)
+
+
+def _fit(experiment: Experiment[EditEntry], recipe: Fitted) -> events.Fit:
+    from editledger.engine.start import describe
+
+    study, read = study_of(experiment, recipe)
+    experiment.runtime.tell(f"Fitting {experiment.name}")
+    fit = run_recipe(study)
+    stored = directions_bytes(fit.directions)
+    write_atomic(experiment.workspace.path(directions_path(experiment)), stored)
+    event = events.Fit(
+        inputs=fit_inputs(experiment),
+        directions=sha256(stored),
+        matrices=len(fit.directions),
+        diagnostics=fit.diagnostics,
+        environment=environment(**describe(study.engine)),
+        tasks=sorted(study.read),
+        transcripts=read.key,
+        written=read.written,
+    )
+    return experiment.record.append(event, read.files)

@@ -1,0 +1,46 @@
+"""The tasks that flipped, with both replies."""
+
+from editledger.pages.blocks import Block, Fold, Line, Replies, Span, Text
+from editledger.pages.runs import TITLES
+from editledger.pages.words import NONE, code, count, joined, number
+from editledger.record.view import Run
+
+_IN_VIEW = 2
+_LONGEST_TEXT = 1200
+
+
+def flipped(run: Run) -> list[Block]:
+    """Lost tasks come first."""
+    blocks: list[Block] = []
+    for won, verb, measure in ((False, "lost", "reference_only"), (True, "won", "edit_only")):
+        if not (own := [flip for flip in run.flips if flip.won == won]):
+            continue
+        total = run.measures[measure].value
+        blocks.append(Text(f"{TITLES[run.stage]}: {count(total, 'task')} {verb}", "heading"))
+        if all(flip.edit is None for flip in own):
+            blocks += [Text([*joined(code(flip.task) for flip in own), Span(" (no replies were recorded)", "quiet")])]
+        else:
+            pairs = [
+                Replies(
+                    Span(flip.task, "quiet"),
+                    _cut(flip.prompt),
+                    [(_side("reference", not won), _cut(flip.reference)), (_side("edit", won), _cut(flip.edit))],
+                )
+                for flip in own
+            ]
+            rest = pairs[_IN_VIEW:]
+            blocks += [*pairs[:_IN_VIEW], *([Fold(f"{len(rest)} more {verb}", rest)] if rest else [])]
+        if total > len(own):
+            blocks.append(Text(f"The other {number(total - len(own))} are in the raw observations.", "aside"))
+    return blocks
+
+
+def _side(arm: str, solved: bool) -> Line:
+    return [f"{arm} ", Span("solved", "good") if solved else Span("failed", "bad")]
+
+
+def _cut(text: str | None) -> str:
+    if text is None:
+        return NONE
+    over = len(text) - _LONGEST_TEXT
+    return f"{text[:_LONGEST_TEXT]} [{over:,} more characters]" if over > 0 else text

@@ -1,0 +1,107 @@
+"""The story of the tensors: which changed, by what recipe, and by how much."""
+
+import re
+from statistics import median
+
+from editledger.pages import findings
+from editledger.pages.blocks import Block, Figure, Fold, Table, Text
+from editledger.pages.words import NONE, count, number, percent
+from editledger.recipes import recipe_named
+from editledger.record.files import Json
+from editledger.record.view import View
+
+_WRITERS = {"o_proj": "attn", "attn.c_proj": "attn", "down_proj": "mlp", "mlp.c_proj": "mlp"}
+_NAMES = {"attn": "attention output", "mlp": "MLP output"}
+
+
+def _place(path: str) -> tuple[int, str]:
+    """A matrix's layer, and its writer or else its own name."""
+    found = re.search(r"\.(\d+)\.(.+)", path)
+    layer, rest = (int(found[1]), found[2]) if found else (0, path)
+    return layer, next((kind for end, kind in _WRITERS.items() if rest.endswith(end)), rest.rpartition(".")[2])
+
+
+def _ranges(layers: set[int]) -> str:
+    starts, ends = (sorted(layer for layer in layers if layer + step not in layers) for step in (-1, 1))
+    listed = ", ".join(str(a) if a == b else f"{a} to {b}" for a, b in zip(starts, ends, strict=True))
+    return f"layer{'s' * (len(layers) > 1)} {listed}"
+
+
+def which(view: View) -> str:
+    if not view.build:
+        layers = view.spec["edit"].get("layers")
+        return "It has not been built yet." + (f" The draft names layers {layers}." if layers is not None else "")
+    edit, places = view.build["arms"]["edit"], [_place(path) for path in view.build["paths"]]
+    kinds = " and ".join(_NAMES.get(kind, kind) for kind in sorted({kind for _, kind in places}))
+    return (
+        f"{count(edit['changed'], 'matrix', 'matrices')}: the {kinds} of {_ranges({layer for layer, _ in places})}. "
+        f"The change is {percent(edit['size'])} of the blocks' weights by norm, and at most "
+        f"{percent(edit['largest'])} of any one matrix."
+    )
+
+
+def how(view: View) -> str:
+    edit = view.spec["edit"]
+    said = recipe_named(edit["recipe"]).description
+    if float(edit.get("gain", 1)) < 0:
+        said += " Its sign is reversed."
+    if not view.build:
+        return said
+    arms = view.build["arms"]
+    matched = f", beside {count(len(arms) - 1, 'random control')} of the same size" if len(arms) > 1 else ""
+    return f"{said} The result is a rank-{arms['edit']['rank']} adapter{matched}."
+
+
+def tensors(view: View) -> list[Block]:
+    blocks: list[Block] = [_map(view.build), _spectrum(view.build)] if view.build else []
+    if view.build:
+        blocks.insert(0, Text(_match(view.build["arms"])))
+    if view.fit and view.fit["diagnostics"]:
+        blocks += [Text("Diagnostics of the fit, on its check split", "heading")]
+        blocks += findings.diagnostics(view.fit["diagnostics"])
+    if view.spec.get("edit") and not view.mistake:
+        settings = [[key, str(value)] for key, value in view.spec["edit"].items() if value not in (None, [], {})]
+        blocks.append(Fold("The recipe's settings", [Table(["setting", "value"], settings)]))
+    return blocks
+
+
+def _match(arms: dict[str, Json]) -> str:
+    own = arms["edit"]["change"]
+    gaps = [abs(b / a - 1) for arm in arms.values() for a, b in zip(own, arm["change"], strict=True) if a]
+    said = f"Matrix by matrix, |dW|/|W| runs from {percent(min(own))} to {percent(max(own))}."
+    if len(arms) > 1:
+        said += f" The controls match it within {percent(max(gaps, default=0))} of its value, in other directions."
+    return said
+
+
+def _map(build: Json) -> Figure:
+    places, arms = [_place(path) for path in build["paths"]], build["arms"]
+    controls = [figures["change"] for arm, figures in arms.items() if arm != "edit"]
+    shown = {"edit": arms["edit"]["change"]}
+    if controls:
+        shown["controls"] = [median(values) for values in zip(*controls, strict=True)]
+    layers = list(range(min(places)[0], max(places)[0] + 1))
+    cells = {arm: dict(zip(places, values, strict=True)) for arm, values in shown.items()}
+    grid = {
+        f"{arm} {kind}": [own.get((layer, kind)) for layer in layers]
+        for arm, own in cells.items()
+        for kind in sorted({kind for _, kind in places})
+    }
+    rows = [
+        [str(layer), *(NONE if row[i] is None else f"{row[i]:.4%}" for row in grid.values())]
+        for i, layer in enumerate(layers)
+    ]
+    caption = "|dW|/|W| by layer and writer: the stronger the shade, the larger the change."
+    caption += " The controls' row is their median." * bool(controls)
+    return Figure("shades", {"layers": layers, "grid": grid}, caption, Table(["layer", *grid], rows), False)
+
+
+def _spectrum(build: Json) -> Block:
+    shapes = [[value / row[0] for value in row] for row in build["spectrum"] if row and row[0]]
+    ranks = [[row[k] for row in shapes if k < len(row)] for k in range(max(map(len, shapes), default=0))]
+    if len(ranks) < 2:
+        return Text("The spectrum is one singular value for each matrix." if ranks else "The update is zero.", "aside")
+    points = [{"value": median(own), "low": min(own), "high": max(own)} for own in ranks]
+    rows = [[str(k), *map(number, point.values())] for k, point in enumerate(points, 1)]
+    caption = "The spectrum: each singular value as a share of the first, with its median and range over matrices."
+    return Figure("spectrum", {"points": points}, caption, Table(["singular value", "median", "least", "most"], rows))

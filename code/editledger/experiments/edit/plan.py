@@ -1,0 +1,106 @@
+"""Before a stage runs: which tasks it takes, and with whom it may share them."""
+
+import math
+from collections.abc import Sequence
+
+from editledger.errors import BadInput
+from editledger.execution.outcomes import check_prompts, check_tasks
+from editledger.experiments.edit.order import plan_confirmation, plan_screen
+from editledger.experiments.edit.schema import EditEntry
+from editledger.experiments.edit.tasks import frozen_tasks, planned
+from editledger.experiments.experiment import Experiment
+from editledger.experiments.kind import Plan
+from editledger.formats.tasks import Task, read_tasks
+from editledger.record.files import Json, sha256_file
+from editledger.record.held_out import HELD_OUT_EVENTS, HeldOut, TaskSet
+from editledger.record.log import records
+from editledger.record.runs import Planned
+from editledger.record.values import SequentialTest
+from editledger.schema.stage import Stage
+from editledger.statistics.sequential import LOOKS, design
+
+
+def plan_stage(batch: Sequence[Experiment[EditEntry]], name: str) -> Plan:
+    """One plan for all entries of a batch."""
+    stage = batch[0].entry.stage_named(name)
+    frozen = frozen_tasks(batch[0].record, stage)
+    if name == "screen":
+        return Plan(plan_screen([planned(task) for task in frozen], stage.shard_size or 1))
+    return _plan_confirmation(batch, stage, frozen)
+
+
+def _plan_confirmation(batch: Sequence[Experiment[EditEntry]], stage: Stage, frozen: list[Task]) -> Plan:
+    first = batch[0]
+    try:
+        added, fault = _added_since_freeze(first, stage, frozen), ""
+    except BadInput as error:  # a file that is gone or spoilt harms no frozen entry
+        added, fault = [], f" Only the frozen pool counts, since: {error}"
+    pool = list({task.content: planned(task) for task in (*frozen, *added)}.values())  # a repeat is no new evidence
+    held_out = HeldOut(records(first.workspace, HELD_OUT_EVENTS))
+    spent = {task for experiment in batch for task in held_out.spent_for(experiment.name, pool)}
+    fresh = [task for task in pool if stage.reuse or task not in spent]
+    limit = stage.limit or 1
+    if 2 * len(fresh) < limit:
+        raise BadInput(
+            f"Too few fresh tasks remain in {stage.tasks}: {len(fresh)} of {len(pool)}, where the confirmation "
+            f"plans {limit} and needs half of that. A task is spent if its text or its id was used before. "
+            f"Add tasks to the file, or declare `reuse = true` in a new entry.{fault}"
+        )
+    tasks = plan_confirmation(fresh, limit, stage.seed, LOOKS, stage.shard_size or 1)
+    alpha = stage.alpha / len(batch)
+    require_enough_groups(stage, tasks, alpha)
+
+    screens = [frozen_tasks(experiment.record, experiment.entry.stage_named("screen")) for experiment in batch]
+    screened = {task.group for screen in screens for task in screen}
+    labels = {
+        "reused": any(task in spent for task in tasks),
+        "fewer tasks than planned": len(tasks) < limit,
+        "pool grown since the freeze": bool(added),
+        "shares groups with the screen": any(task.group and task.group in screened for task in tasks),
+    }
+    test = SequentialTest(alpha=alpha, success=design(alpha).success, futility=design(alpha).futility)
+    grown = (first.workspace.material(stage.tasks).read_bytes(), stage.tasks) if added else None
+    return Plan(tasks, [label for label, applies in labels.items() if applies], test, grown)
+
+
+def require_enough_groups(stage: Stage, tasks: Sequence[Planned | Task], alpha: float) -> None:
+    groups, needed = len({task.group or task.id for task in tasks}), math.ceil(min(design(alpha).success) ** 2)
+    if groups < needed:
+        raise BadInput(
+            f"The confirmation on {stage.tasks} has {groups} independent groups or tasks, and no edit could pass "
+            f"with fewer than {needed}. Give it more, or finer groups."
+        )
+
+
+def _added_since_freeze(experiment: Experiment[EditEntry], stage: Stage, frozen: list[Task]) -> list[Task]:
+    known = TaskSet(map(planned, frozen))
+    now = read_tasks(experiment.workspace.material(stage.tasks))
+    added = [task for task in now if planned(task) not in known and task.kind == frozen[0].kind]
+    if added:
+        require_runnable(experiment, stage, added)
+    return added
+
+
+def require_runnable(experiment: Experiment[EditEntry], stage: Stage, tasks: list[Task]) -> None:
+    """A task that enters a recorded plan can never leave it."""
+    check_tasks(stage, tasks)
+    if tasks[0].kind != "outside" and not stage.harness:
+        check_prompts(stage, tasks, experiment.tokens)
+
+
+def conditions(experiment: Experiment[EditEntry], name: str) -> Json:
+    """All that decides what the references do, and on which tasks."""
+    stage = experiment.entry.stage_named(name)
+    settings = stage.model_dump(exclude={"name", "controls", "behaviours", "advance", "harm"})
+    for key in ("tasks", "protocol"):
+        if settings[key]:
+            settings[key] = sha256_file(experiment.material(settings[key]))
+    if stage.scorer_function:
+        settings["scorer"] = experiment.code(stage.scorer_function)
+    return {
+        "base": experiment.record.frozen.base["sha256"],
+        **experiment.entry.base.model_dump(include={"dtype", "template", "date", "bos"}),
+        "champion": experiment.champions,
+        "stage": name,
+        **settings,
+    }

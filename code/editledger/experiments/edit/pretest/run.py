@@ -1,0 +1,87 @@
+"""The pre-test: what can be learnt of an edit before the freeze, from the check split alone."""
+
+import json
+
+from editledger.adapters.build import Arms
+from editledger.adapters.factors import Adapter, stack, zeros_like
+from editledger.errors import BadInput
+from editledger.experiments.edit.adapters import adapters, champion, edit_of, ensure_build
+from editledger.experiments.edit.corpus import Corpus, corpus, model_state
+from editledger.experiments.edit.pretest.judgement import judge_pretest, tabulate
+from editledger.experiments.edit.schema import EditEntry, PretestSettings
+from editledger.experiments.experiment import Experiment
+from editledger.formats.tables import read_text
+from editledger.recipes.base import Source
+from editledger.record.environment import environment
+from editledger.record.events import Pretest
+from editledger.record.files import Json, sha256_json
+from editledger.schema.arms import arms_of
+
+
+def settings_of(experiment: Experiment[EditEntry]) -> PretestSettings:
+    """[pretest], with what it leaves out taken from [edit]."""
+    own, edit = experiment.entry.pretest or PretestSettings(), experiment.entry.edit
+    if isinstance(edit, Source):
+        inherited = () if own.transcripts or own.tasks else ("transcripts", "tasks", "max_tokens")
+        own = own.model_copy(
+            update={key: getattr(edit, key) for key in inherited} | {"protocol": own.protocol or edit.protocol}
+        )
+    if not (own.transcripts or own.tasks or own.text):
+        raise BadInput(
+            f"{experiment.name} has nothing to pre-test on. Give [pretest] `transcripts`, `tasks` or `text`."
+        )
+    return own.model_copy(update={"controls": min(own.controls, edit.controls)})
+
+
+def observed_on(
+    experiment: Experiment[EditEntry],
+    settings: PretestSettings,
+    read: Corpus,
+    beneath: Adapter,
+    arms: Arms,
+    others: Arms,
+) -> Json:
+    from editledger.experiments.edit.pretest.observe import observe
+
+    increments = {"reference": zeros_like(arms["edit"]), **arms}
+    stacked = {arm: stack([beneath, increment]) for arm, increment in increments.items()}
+    text = read_text(experiment.material(settings.text)) if settings.text else ""
+    return observe(experiment.engine, stacked | others, experiment.protocol(settings.protocol), read.calls, text)
+
+
+def ensure_pretest(experiment: Experiment[EditEntry]) -> Pretest:
+    settings = settings_of(experiment)
+    files = [experiment.digest(path) for path in settings.material_paths]
+    inputs = sha256_json([ensure_build(experiment).inputs, settings.model_dump(), files, model_state(experiment)])
+    recorded = experiment.record.last(Pretest)
+    if recorded and recorded.inputs == inputs:
+        return recorded
+    from editledger.engine.start import describe
+
+    # An earlier entry is shown as it ran: on its own champions.
+    others = {
+        f"entry:{name}": stack(edit_of(experiment, part) for part in (*experiment.other(name).champions, name))
+        for name in settings.compare
+    }
+    read = corpus(experiment, settings)
+    experiment.runtime.tell(f"Pre-testing {experiment.name}")
+    arms = adapters(experiment, arms_of(0, settings.controls))
+    observed = observed_on(experiment, settings, read, champion(experiment), arms, others)
+    judgement = judge_pretest(tabulate(observed), settings)
+    path, digest = experiment.record.store("pretest", ".json", json.dumps(observed, separators=(",", ":")).encode())
+    event = Pretest(
+        inputs=inputs,
+        settings=settings.model_dump(mode="json"),
+        observed=path,
+        verdict=judgement.verdict,
+        rule=judgement.rule,
+        measures=judgement.stored_measures,
+        details=judgement.details,
+        target=observed["target"],
+        worst=observed["worst"],
+        environment=environment(**describe(experiment.engine)),
+        tasks=read.tasks,
+        transcripts=read.key,
+        written=read.written,
+    )
+    return experiment.record.append(event, {path: digest} | read.files)

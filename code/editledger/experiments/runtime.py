@@ -1,0 +1,32 @@
+"""What one command has in hand."""
+
+from collections.abc import Callable
+
+from editledger.execution.base_cache import BaseCache
+from editledger.record.workspace import Where, Workspace
+
+Progress = Callable[[str, int, int], None]
+"""Told what is under way, how much is done, and of how much (0 if that is unknown)."""
+
+
+class Runtime:
+    """The workspace, the bases that are open, and what the command was told about machines, which is never recorded."""
+
+    def __init__(
+        self,
+        workspace: Where,
+        device: str | None = None,
+        progress: Progress | None = None,
+        server: str | None = None,
+        scheduler: str | None = None,
+    ) -> None:
+        self.workspace = Workspace.find(workspace)
+        self.device = device
+        self.server = server
+        self.scheduler = scheduler
+        self.bases = BaseCache(self.workspace.root, device, self.tell)
+        self._progress = progress
+
+    def tell(self, what: str, done: int = 0, total: int = 0) -> None:
+        if self._progress:
+            self._progress(what, done, total)

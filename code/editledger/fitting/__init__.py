@@ -1,0 +1,1 @@
+"""What a recipe works with while it fits."""

@@ -1,0 +1,74 @@
+"""The decompositions that recipes share. They run in the fit, in float64, and never in the build."""
+
+import torch
+from torch import Tensor
+
+from editledger.adapters.directions import Direction
+from editledger.errors import BadInput
+from editledger.models.stored import Array
+
+
+def unit(rows: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(rows.double(), dim=-1)
+
+
+def outside(rows: Tensor, basis: Tensor) -> Tensor:
+    """What is left of the rows beside an orthonormal basis."""
+    return rows - rows @ basis.T @ basis
+
+
+def orthonormal(rows: Tensor) -> Tensor:
+    """A basis of the rows' span."""
+    _, values, basis = torch.linalg.svd(rows.double(), full_matrices=False)
+    spanning: Tensor = basis[values > 1e-8 * values[:1]]
+    return spanning
+
+
+def top_directions(rows: Tensor, count: int, what: str = "the rows") -> tuple[Tensor, Tensor]:
+    """The leading right singular vectors, and their squared singular values."""
+    rows = rows.double()
+    wide = rows.shape[0] < rows.shape[1]
+    values, vectors = torch.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
+    values, vectors = values.flip(0)[:count], vectors.T.flip(0)[:count]
+    if (found := int((values > 1e-12 * values[:1]).sum())) < count:
+        raise BadInput(
+            f"{count} directions were asked of {what}, which span only {found}. Ask for fewer, or give more data."
+        )
+    return unit(vectors @ rows if wide else vectors), values
+
+
+def ridge(x: Tensor, y: Tensor, penalty: float) -> Tensor:
+    """The weights that predict y from the rows of x. `penalty` is in units of a row's median squared norm."""
+    wide = x.shape[0] < x.shape[1]  # solve the smaller of the two equivalent systems
+    gram = x @ x.T if wide else x.T @ x
+    gram.diagonal().add_(penalty * x.square().sum(1).median())
+    solved = torch.cholesky_solve((y if wide else x.T @ y)[:, None], torch.linalg.cholesky(gram))[:, 0]
+    return x.T @ solved if wide else solved
+
+
+def summary(writes: Tensor, how: int | str, kind: str) -> Tensor:
+    """The mean of a kind's writes, or so many of their top directions."""
+    if isinstance(how, str):
+        return unit(writes.mean(0, keepdim=True))
+    return top_directions(writes, how, f"the {kind!r} positions")[0]
+
+
+def rescale(
+    basis: Tensor, weights: Tensor | float = 1.0, *, guard: Tensor | None = None, share: float | None = None
+) -> Direction:
+    """dW = basis' diag(weights) basis W, for orthonormal rows. With `share`, |dW| is made share * |W|."""
+    basis = torch.atleast_2d(basis)
+    each = torch.as_tensor(weights).expand(len(basis))
+    return Direction(_array(basis), _array(each), None, None if guard is None else _array(guard), share)
+
+
+def write(vectors: Tensor, keys: Tensor, *, guard: Tensor | None = None, share: float | None = None) -> Direction:
+    """dW = vectors' keys: each vector is written as strongly as its key fires."""
+    basis, mixing = torch.linalg.qr(torch.atleast_2d(vectors).double().T)
+    mixed = mixing @ torch.atleast_2d(keys).double()
+    guarded = None if guard is None else _array(guard)
+    return Direction(_array(basis.T), _array(mixed.norm(dim=1)), _array(unit(mixed)), guarded, share)
+
+
+def _array(values: Tensor) -> Array:
+    return values.detach().float().cpu().contiguous().numpy()

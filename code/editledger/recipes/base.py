@@ -1,0 +1,88 @@
+"""What a recipe is. Its options are the keys of [edit], and its file is found by its name.
+
+Reading an entry imports its recipe, and must not import torch. So a recipe imports what it fits with inside `fit`.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from editledger.schema.dose import Dose
+from editledger.schema.fields import Layers, Material, Settings
+
+if TYPE_CHECKING:
+    from editledger.adapters.factors import Adapter
+    from editledger.fitting.study import Fit, Study
+    from editledger.models.checkpoint import Checkpoint
+    from editledger.record.workspace import Workspace
+
+
+class Recipe(Dose):
+    """A way to an edit."""
+
+    recipe: str
+    description: ClassVar[str]
+    """One sentence for the page, on what the edit does to its matrices."""
+
+    @property
+    def parents(self) -> list[str]:
+        """The entries whose findings it uses."""
+        return []
+
+    @property
+    def functions(self) -> list[str]:
+        """The author's own code that it runs, as in recipe.py:fit."""
+        return []
+
+
+class Given(Recipe):
+    """A recipe whose update was made elsewhere, and needs no fit."""
+
+    @abstractmethod
+    def sources(self, workspace: Workspace) -> list[str]:
+        """The files that hold the update. They are pinned by hash and not copied."""
+
+    @abstractmethod
+    def update(self, workspace: Workspace, checkpoint: Checkpoint) -> Adapter: ...
+
+
+class Fitted(Recipe):
+    """A recipe that finds directions by running the model."""
+
+    layers: Layers | None = None
+    """Counted from 0, as "10-59". Every layer if left out."""
+    writers: list[Literal["attn", "mlp"]] = Field(["attn", "mlp"], min_length=1)
+    envelope: list[tuple[int, Annotated[float, Field(ge=0)]]] = []
+    """(layer, share) knots, joined by straight lines and level beyond the ends. Flat if left out."""
+
+    @abstractmethod
+    def fit(self, study: Study) -> Fit: ...
+
+
+class Source(Settings):
+    """Transcripts to read, or tasks from which the base writes them."""
+
+    transcripts: Material | None = None
+    tasks: Material | None = None
+    max_tokens: int = Field(64, ge=1)
+    """The budget of a reply that the base writes from `tasks`."""
+    protocol: Material | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.transcripts and self.tasks:
+            raise ValueError("Give `transcripts` or `tasks`, not both.")
+        return self
+
+
+class FromTranscripts(Fitted, Source):
+    """A recipe that reads a protocol's positions in transcripts."""
+
+    @model_validator(mode="after")
+    def _has_source(self) -> Self:
+        if not (self.protocol and (self.transcripts or self.tasks)):
+            raise ValueError("This recipe needs a `protocol`, and `transcripts` or `tasks`.")
+        return self

@@ -1,0 +1,94 @@
+"""The one view of an entry, from which the terminal, Markdown, JSON and the site are all drawn."""
+
+from dataclasses import dataclass
+
+from editledger.record.files import Json
+from editledger.record.predictions import Scored
+from editledger.record.status import Status
+from editledger.schema.arms import Arm
+from editledger.schema.measures import Measures
+
+
+@dataclass(frozen=True)
+class Flip:
+    """A task that the edit lost or won against the first reference."""
+
+    task: str
+    won: bool
+    prompt: str
+    reference: str | None
+    """None where the outcomes came without replies."""
+    edit: str | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """One attempt at a stage, finished or not."""
+
+    stage: str
+    batch: str
+    replicate: bool
+    source: str
+    """local, imported, or the kind of server or harness."""
+    evaluation_set: str
+    """A hash of the planned tasks. Gains can be set side by side only where it is the same."""
+    arms: list[Arm]
+    started: str
+    ended: str | None
+    verdict: str | None
+    rule: str | None
+    labels: list[str]
+    measures: Measures
+    details: Json
+    errors: list[str]
+    probes: list[Json]
+    """The proofs that each arm was live."""
+    imports: list[Json]
+    environment: Json
+    files: list[str]
+    flips: list[Flip]
+    """The first tasks lost and won against the first reference."""
+
+
+@dataclass(frozen=True)
+class Moment:
+    """One line of an entry's timeline."""
+
+    time: str
+    kind: str
+    file: str
+    about: Json
+    """The event's stage, batch, arm, verdict and the like, where it has them."""
+
+
+@dataclass(frozen=True)
+class View(Status):
+    """All that is known of an entry. `show --json` prints it, and every page is drawn from it."""
+
+    experiment: str
+    """The name of its kind of experiment."""
+    spec: Json
+    measures: Measures
+    predictions: list[Scored]
+    runs: list[Run]
+    fit: Json | None
+    build: Json | None
+    pretest: Json | None
+    sweeps: list[Json]
+    freeze: Json | None
+    notes: list[Json]
+    """Notes and the withdrawal, each with its time and whether it came after the freeze."""
+    timeline: list[Moment]
+    problems: list[str]
+    """Why the entry fails verification."""
+    written: str
+    """entry.toml itself. Empty if it cannot be read, or is no longer what was frozen."""
+    selected: list[str]
+    """The sites that an assay chose on its development items."""
+    mistake: str | None
+    """Why a draft's entry.toml is not valid."""
+
+    def decisive(self, stage: str | None = None) -> Run | None:
+        """The latest run with a result of its own. A replicate never replaces one."""
+        judged = [run for run in self.runs if run.rule and not run.replicate and stage in (None, run.stage)]
+        return judged[-1] if judged else None

@@ -1,0 +1,99 @@
+"""The [[stage]] table: tasks, arms, rule, and where the arms run."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_serializer, model_validator
+
+from editledger.schema.arms import Arm, arms_of
+from editledger.schema.fields import Inside, Material, Settings, Word
+from editledger.schema.server import Server
+from editledger.schema.tasks import TaskSettings
+
+
+class Behaviour(Settings):
+    """How a per-task number is summed up over an arm."""
+
+    aggregate: Literal["sum", "mean", "median", "count"] = "mean"
+    column: str | None = None
+    """An outcome column, or a count of the protocol. The behaviour's own name if left out."""
+    over: float = 0
+    """For `count`: tasks whose value is above this."""
+
+
+def _behaviour(written: Any) -> Any:
+    return {"aggregate": written} if isinstance(written, str) else written
+
+
+class Harness(Settings):
+    """The user's own command, run once for each arm and shard."""
+
+    command: list[str] = Field(min_length=1)
+    """May hold {ids}, {tasks}, {out}, {arm}, {adapter}, {base}, {server}, {model}, {extra_body}, {seed} and {run}."""
+    files: list[Inside] = []
+    """Files that it reads, beside those that the command names. They are hashed, and sent to workers."""
+    outcomes: Inside = "**/*"
+    """Which of the files that it leaves in {out} hold the outcomes."""
+    timeout: float = Field(3600, gt=0)
+    """Seconds for one shard."""
+    metric: str | None = None
+    filter: str | None = None
+
+    @field_serializer("command", when_used="json")
+    def _shareable(self, command: list[str]) -> list[str]:
+        """Only entry.toml may hold an address or an absolute path. The record has a path's last part."""
+        address, folders = r"\w+://[^\s,'\"]+", r"(?<![^\s=,'\"])(\w:|~)?[/\\][^=,'\"{>|;&]*[/\\]"
+        return [re.sub(folders, "", re.sub(address, "<address>", word)) for word in command]
+
+
+class Stage(TaskSettings):
+    """One test of an edit against its references: a screen or a confirmation."""
+
+    name: Literal["screen", "confirm"]
+    tasks: Material
+    references: Literal[1, 2] = 2
+    controls: int | None = Field(None, ge=0)
+    """How many run. If left out, the first three in a screen and all in a confirmation."""
+    shard_size: int | None = Field(None, ge=1)
+    """Tasks that run, are saved and resume together: 60 if left out, or 250 choice tasks."""
+
+    protocol: Material | None = None
+    """Holds the patterns counted in replies. The edit's protocol if left out."""
+    behaviours: dict[
+        Word, Annotated[Behaviour, BeforeValidator(_behaviour, json_schema_input_type=str | Behaviour)]
+    ] = {}
+
+    advance: float | None = Field(None, gt=0)
+    """Screen: the gain that advances. 3 sqrt(n / 120) if left out."""
+    harm: float | None = Field(None, lt=0)
+    """Screen: the gain that is harmful. -6 sqrt(n / 120) if left out."""
+
+    alpha: float = Field(0.05, ge=1e-4, le=0.05)
+    """Confirmation: the one-sided error rate."""
+    limit: int | None = Field(None, ge=1)
+    """Confirmation: the most tasks to draw. If left out, 960 or the whole pool. Half must be fresh."""
+    reuse: bool = False
+    """Confirmation: also draw tasks that are no longer fresh. The verdict carries the label."""
+
+    server: Server | None = None
+    harness: Harness | None = None
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.samples > 1 and self.temperature == 0 and not self.harness:
+            raise ValueError("Greedy samples would all be the same. Set `temperature`, or drop `samples`.")
+        other = {"screen": ("limit", "reuse"), "confirm": ("advance", "harm")}[self.name]
+        if stray := [key for key in other if getattr(self, key)]:
+            raise ValueError(f"`{stray[0]}` has no meaning in a {self.name} stage. Remove it.")
+        if taken := {"solved", "gain"} & set(self.behaviours):
+            raise ValueError(f"{min(taken)!r} is a measure already. Give the behaviour another name.")
+        return self
+
+    @property
+    def scorer_function(self) -> str | None:
+        """The author's own scorer, if it is one."""
+        return self.scorer if self.scorer and ":" in self.scorer else None
+
+    @property
+    def arms(self) -> list[Arm]:
+        return arms_of(self.references, self.controls or 0)
