@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from editledger.errors import BadInput, suggest
-from editledger.experiments.registry import status
+from editledger.experiments.registry import frozen_kind, status
 from editledger.formats.tables import read_text
 from editledger.formats.toml import load_toml
 from editledger.record.champions import CHAMPION_EVENTS, current_generation
@@ -66,7 +66,8 @@ def new(
     parent = Record(place, place.entry_name(source)) if source else None
     origin = place.path(parent.folder) if parent else TEMPLATES / template
     load_toml(origin / "entry.toml")  # its errors name the line, and tomlkit's would be a traceback
-    document: Any = tomlkit.parse(read_text(origin / "entry.toml"))
+    sequel = frozen_kind(parent).draft_from(parent) if parent and parent.freeze else None
+    document: Any = tomlkit.parse(sequel or read_text(origin / "entry.toml"))
     document["author"] = author or os.environ.get("EDITLEDGER_AUTHOR") or getpass.getuser()
     base = document.setdefault("base", {})
     if model:

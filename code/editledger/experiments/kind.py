@@ -116,3 +116,7 @@ class Kind(ABC, Generic[E]):
     def finding(self, experiment: Experiment[E]) -> Finding | None:
         """What a recipe can take from it, once it has finished."""
         return None
+
+    def draft_from(self, record: Record) -> str | None:
+        """The entry.toml of what follows from a frozen entry. None where `new --from` should copy it."""
+        return None

@@ -22,6 +22,8 @@ class Finding:
     """From its development items."""
     layers: list[int]
     """Those of the sites that it selected."""
+    sites: list[str]
+    """Strongest first, without positions: head.9.9 (layer, then head), attn.3, mlp.3 or block.10."""
 
 
 class Sources(Protocol):

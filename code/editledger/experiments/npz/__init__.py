@@ -80,7 +80,8 @@ class NpzKind(Kind[NpzEntry]):
             Pair(f"{experiment.name}/{dev.name}", dev.prefixes["optional_comma"], dev.prefixes["optional_no_comma"])
             for dev in _families(experiment, "dev")
         ]
-        return Finding(pairs, [int(result.measures["selected_block"]["value"])])
+        block = int(result.measures["selected_block"]["value"])
+        return Finding(pairs, [block], [f"{experiment.entry.assay.site}.{block}"])
 
 
 def _families(experiment: Experiment[NpzEntry], split: str | None = None) -> list[Family]:
