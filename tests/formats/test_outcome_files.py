@@ -59,7 +59,7 @@ def test_json_text_that_looks_like_a_number_only_at_times_is_no_behaviour(save):
         (["id,solved", "a,2"], "line 2: `solved` is '2'"),
         (["id,solved", "a,nan"], "line 2: `solved` is 'nan'"),
         (["id,solved", "a,"], "line 2: `solved` is empty"),
-        (["id,resolved", "a,1"], "Is `resolved` meant"),
+        (["id,sovled", "a,1"], "Is `sovled` meant"),
         (["id,solved", ",1"], "line 2: `id` is empty"),
         (["id,solved,tokens", "a,1,3", "b,1,many"], "line 3: `tokens` is 'many', but a number in .*line 2"),
         (["id;solved;tokens", "a;1;1,234"], "thousands separator"),
@@ -82,8 +82,8 @@ def test_an_arm_over_several_files(save):
         read_outcomes([first, first])
     with pytest.raises(BadInput, match="in one format"):
         read_outcomes([first, save("c.json", REPORT)])
-    with pytest.raises(BadInput, match="Drop --metric"):
-        read_outcomes([first], metric="acc")
+    with pytest.raises(BadInput, match="Drop --filter"):
+        read_outcomes([first], filter="strict")
 
 
 REPORT = {
@@ -232,8 +232,8 @@ def test_the_metric_picks_inspect_s_scorer(save):
     assert solved([path], metric="judge.polite") == {"1": 0.25}
     with pytest.raises(BadInput, match=r"judge\.polite, judge\.stars, match\. Choose one with --metric"):
         read_outcomes([path])
-    with pytest.raises(BadInput, match=r"sample 1: `judge\.stars` is 4"):
-        read_outcomes([path], metric="judge.stars")
+    stars = read_outcomes([path], metric="judge.stars")
+    assert (stars.metric, stars.rows) == ("judge.stars", [Outcome("1", None, behaviours={"judge.stars": 4})])
 
 
 @public

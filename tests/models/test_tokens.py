@@ -25,6 +25,6 @@ def test_a_continuation_is_scored_exactly_or_refused(base):
         tokens.continued([("of t", "he")])
     assert tokens.choices([Task(prompt="Answer:", choices=("the",))]) == tokens.continued([("Answer:", " the")])
     with pytest.raises(BadInput, match="would run together"):
-        tokens.choices([Task(prompt="It is", choices=("Paris",))])
+        tokens.choices([Task(prompt="It is", choices=("Paris", " Rome"))])
     with pytest.raises(BadInput, match="empty continuation"):
         tokens.continued([("of", "")])

@@ -43,7 +43,7 @@ def _blamed_on(file: str) -> Iterator[None]:
             yield
     except LedgerError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
         where = f"{file}, line {lines[-1]}" if lines else file
         raise BadInput(f"{where}: {type(error).__name__}: {error}") from error

@@ -1,8 +1,11 @@
 """OpenAI-style messages, brought to the shape that Hugging Face chat templates expect."""
 
 import json
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+from editledger.errors import BadInput
 from editledger.formats.rows import Row, is_blank, shown
 
 Message = dict[str, Any]
@@ -37,6 +40,15 @@ def read_message(row: Row, place: str, written: Message) -> Message:
     return message
 
 
+def require_content(where: str, messages: Sequence[Message]) -> None:
+    """A turn whose text is under another key would be put to the model as empty."""
+    for index, message in enumerate(messages):
+        unread = [key for key in ("value", "text", "message", "parts") if message.get(key)]
+        if is_blank(message["content"]) and (unread or message["role"] == "user"):
+            remedy = f"Rename its `{unread[0]}` to `content`." if unread else "Fill it in, or remove the turn."
+            raise BadInput(f"{where}: `messages[{index}].content` is empty. {remedy}")
+
+
 def _text(row: Row, place: str, content: object) -> str:
     if not isinstance(content, list):
         return row.as_text(place, content)
@@ -45,7 +57,9 @@ def _text(row: Row, place: str, content: object) -> str:
         if isinstance(part, dict):
             if (kind := part.get("type", "text")) not in _TEXT_PARTS:
                 raise row.error(place, f"has a part of type {shown(kind)}. Keep only text parts.")
-            part = part.get("text")
+            if part.get("text", part.get("value")) is None:
+                raise row.error(place, f"has a part with no `text`: {shown(part)}. Give each part its text.")
+            part = part.get("text", part.get("value"))
         texts.append(row.as_text(place, part))
     return "".join(texts)
 
@@ -54,11 +68,11 @@ def _call(row: Row, place: str, call: dict[str, Any]) -> dict[str, Any]:
     function = call.get("function", call)
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise row.error(place, 'names no function. Write {"function": {"name": ..., "arguments": ...}}.')
-    arguments = written = function.get("arguments")
-    try:
-        arguments = {} if is_blank(written) else json.loads(written) if isinstance(written, str) else written
-    except (ValueError, RecursionError):
-        arguments = None
+    written = function.get("arguments")
+    arguments = {} if is_blank(written) else written
+    if isinstance(arguments, str):
+        with suppress(ValueError, RecursionError):
+            arguments = json.loads(arguments)
     if not isinstance(arguments, dict):
         raise row.error(
             place,

@@ -12,6 +12,7 @@ from typing import Any
 from editledger.errors import BadInput, some
 
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-")
 _DECIMAL = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+,\d+|(\s\d{3})+([.,]\d+)?)")
 _LIST = re.compile(r"""\s*\[(\s*["']|[\d\s.,+-]*\]\s*$)""")
@@ -32,6 +33,13 @@ def shown(value: object) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
+def is_missing(value: object) -> bool:
+    """Blank, or a number's absence as R, pandas and spreadsheets write it."""
+    if isinstance(value, float):
+        return math.isnan(value)
+    return is_blank(value) or (isinstance(value, str) and value.strip().lower() in _MISSING)
+
+
 def as_number(value: object) -> float | None:
     """A finite number or truth value, however it is spelled, or None."""
     if isinstance(value, str):
@@ -47,10 +55,29 @@ class Row:
     cells: dict[str, Any]  # by column name, in lower case with underscores
     typed: bool = False  # JSON tells text from numbers and lists; CSV does not
     spellings: dict[str, str] = field(default_factory=dict)  # JSON keys as they were written
+    unit: str = "line"  # what `line` counts, where a file has no line for each row
 
     @property
     def where(self) -> str:
-        return f"{self.path}, line {self.line}"
+        return f"{self.path}, {self.place}"
+
+    @property
+    def place(self) -> str:
+        return f"{self.unit} {self.line}"
+
+    def with_cells(self, cells: dict[str, Any]) -> "Row":
+        """The same row with these cells set."""
+        return Row(self.path, self.line, self.cells | cells, self.typed, self.spellings, self.unit)
+
+    def reach(self, name: str) -> Any:
+        """The cell of that name, or with dots a value inside a cell's objects. None if there is none."""
+        if column_name(name) in self.cells:
+            return self.cells[column_name(name)]
+        column, *keys = name.split(".")
+        value = self.parsed(column_name(column))
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
 
     def error(self, column: str, problem: str) -> BadInput:
         return BadInput(f"{self.where}: `{column}` {problem}")
@@ -64,7 +91,10 @@ class Row:
 
     def first(self, *columns: str) -> str | None:
         """The first of these columns that is filled in."""
-        return next((column for column in columns if not is_blank(self.cells.get(column))), None)
+        for column in columns:
+            if column in self.cells and not is_blank(self.cells[column]):
+                return column
+        return None
 
     def either(self, *columns: str) -> str | None:
         """The one of these columns that is filled in."""
@@ -120,7 +150,7 @@ class Row:
         if not self.first(column):
             return ()
         value = self.cells[column]
-        if not self.typed:
+        if isinstance(value, str) and not self.typed:
             value = self.parsed(column) if _LIST.match(value) else value.split("|")
         return tuple(self.as_text(column, item) for item in (value if isinstance(value, list) else [value]))
 
@@ -151,7 +181,7 @@ class FirstSeen:
         if name in self.lines:
             what = "the same content" if name == content else f"`{self.column}` {shown(name)}"
             raise BadInput(
-                f"{row.where}: {what} is already on line {self.lines[name]}. "
+                f"{row.where}: {what} is already on {row.unit} {self.lines[name]}. "
                 f"Remove one of the rows, or give each its own `{self.column}`."
             )
         self.lines[name] = row.line

@@ -1,9 +1,11 @@
-"""CSV, TSV, JSON Lines and JSON arrays, as people save them, turned into rows."""
+"""CSV, TSV, JSON Lines, JSON arrays and Parquet, as people save them, turned into rows."""
 
 import csv
+import gzip
 import io
 import json
 import re
+import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -17,10 +19,15 @@ from editledger.formats.rows import Row, column_name, is_blank, shown
 MOST_BYTES = 4 * 2**30
 MOST_LEVELS = 100
 HEADER_WITHIN = 50  # rows
+LFS_POINTER = "version https://git-lfs"
 
-_JSON = (".jsonl", ".ndjson", ".json")
-_DELIMITED = (".csv", ".tsv", ".tab", ".txt")
+_JSON = (".jsonl", ".ndjson", ".json", ".traj")
+DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 _NEXT = re.compile(r"\S|\Z")
+
+
+class NoHeader(BadInput):
+    """No row of a delimited file names a known column."""
 
 
 def check_size(name: object, size: int, most: int = MOST_BYTES) -> None:
@@ -57,27 +64,86 @@ def read_text(path: Path, most: int = MOST_BYTES) -> str:
     """The file's text, without a byte-order mark and with every line ending as a newline."""
     check_file(path, most)
     try:
-        return path.read_text(encoding="utf-8-sig")
+        source = io.BytesIO(_unzipped(path, most)) if path.suffix.lower() == ".gz" else path.open("rb")
+        with io.TextIOWrapper(source, encoding="utf-8-sig") as file:
+            text = file.read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    if text.startswith(LFS_POINTER):
+        raise BadInput(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    return text
 
 
-def read_rows(path: Path, columns: Collection[str]) -> Iterator[Row]:
-    """The rows that are not blank: at least one. A CSV header is known by naming some of `columns`."""
+def _unzipped(path: Path, most: int) -> bytes:
+    data = bytearray()
+    try:
+        with gzip.open(path) as file:
+            while piece := file.read(2**24):
+                data += piece
+                check_size(f"{path}, unpacked,", len(data), most)
+    except (OSError, EOFError, zlib.error):
+        raise BadInput(f"{path} is damaged, or is not a gzip file. Copy it again.") from None
+    return bytes(data)
+
+
+def ending(path: Path) -> str:
+    """The suffix that tells the format, which for x.jsonl.gz is .jsonl."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_rows(path: Path, columns: Collection[str], bare: str | None = None) -> Iterator[Row]:
+    """The rows that are not blank: at least one.
+
+    A CSV header is known by naming some of `columns`. `bare` is the column of a JSON row that is only a string.
+    """
     check_file(path)
-    suffix = path.suffix.lower()
-    if suffix not in _JSON + _DELIMITED:
-        raise BadInput(f"{path} has no known ending. Save it as .csv, .tsv, .jsonl or .json.")
-    text = read_text(path)
-    rows = _json_rows(path, text) if suffix in _JSON or is_blank(text) else _csv_rows(path, text, columns)
+    if path.suffix.lower() == ".parquet":
+        rows = _parquet_rows(path)
+    elif ending(path) in _JSON:
+        rows = _json_rows(path, read_text(path), bare)
+    elif ending(path) in DELIMITED:
+        text = read_text(path)
+        rows = iter(()) if is_blank(text) else _csv_rows(path, text, columns)
+    else:
+        raise BadInput(f"{path} has no known ending. Save it as .csv, .tsv, .jsonl, .json or .parquet.")
     if (first := next(rows, None)) is None:
         raise BadInput(f"{path} has no rows. Add at least one.")
     yield first
     yield from rows
 
 
-def _json_rows(path: Path, text: str) -> Iterator[Row]:
+def object_row(path: Path, line: int, value: object, unit: str = "line", bare: str | None = None) -> Row:
+    """A JSON object as a row."""
+    if bare and isinstance(value, str):
+        value = {bare: value}
+    if not isinstance(value, dict):
+        raise BadInput(f'{path}, {unit} {line}: {shown(value)} is not an object. Write each row as {{"id": ...}}.')
+    names = _distinct(f"{path}, {unit} {line}", list(value))
+    cells = dict(zip(names, value.values(), strict=True))
+    return Row(path, line, cells, typed=True, spellings=dict(zip(names, value, strict=True)), unit=unit)
+
+
+def _parquet_rows(path: Path) -> Iterator[Row]:
+    import pyarrow  # type: ignore[import-untyped]
+    from pyarrow import parquet
+
+    try:
+        with parquet.ParquetFile(path) as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            check_size(f"{path}, unpacked,", sum(group.total_byte_size for group in groups))
+            records = file.read().to_pylist()
+    except (pyarrow.ArrowException, OSError):
+        raise BadInput(
+            f"{path} is damaged, or is not a Parquet file. Copy it again, or run `git lfs pull` if it is a pointer."
+        ) from None
+    for number, record in enumerate(records, 1):
+        record.pop("__index_level_0__", None)  # a data frame's index
+        if not all(map(is_blank, record.values())):
+            yield object_row(path, number, record, "row")
+
+
+def _json_rows(path: Path, text: str, bare: str | None) -> Iterator[Row]:
     """Objects one after another, or in an array. Decoding each in place keeps its line number."""
     line, at = 1, 0
 
@@ -112,12 +178,9 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
             raise too_deep(where) from None
         if text.count("{", at, end) + text.count("[", at, end) > MOST_LEVELS:
             check_nesting(where, value)
-        if not isinstance(value, dict):
-            raise BadInput(f'{where}: {shown(value)} is not an object. Write each row as {{"id": ...}}.')
-        if not all(map(is_blank, value.values())):
-            names = _distinct(where, list(value))
-            cells = dict(zip(names, value.values(), strict=True))
-            yield Row(path, line, cells, typed=True, spellings=dict(zip(names, value, strict=True)))
+        row = object_row(path, line, value, bare=bare)
+        if not all(map(is_blank, row.cells.values())):
+            yield row
         if peek(end) == ",":
             peek(at + 1)
     if array and peek(at + 1):
@@ -168,7 +231,7 @@ def _find_header(path: Path, source: io.StringIO, columns: Collection[str]) -> t
     Also whether a space follows each delimiter. Only then is a cell's leading space not part of its text.
     """
     found = []
-    for order, delimiter in enumerate("\t,;" if path.suffix.lower() in (".tsv", ".tab") else ",;\t"):
+    for order, delimiter in enumerate("\t,;" if ending(path) in (".tsv", ".tab") else ",;\t"):
         source.seek(0)
         with suppress(csv.Error):
             for index, cells in enumerate(islice(csv.reader(source, delimiter=delimiter), HEADER_WITHIN)):
@@ -177,8 +240,10 @@ def _find_header(path: Path, source: io.StringIO, columns: Collection[str]) -> t
                     spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
                     found.append((-min(known, 2), index, -known, order, delimiter, spaced))
     if not found:
-        raise BadInput(
-            f"{path}, line 1: no header was found. Start the file with a row of column names, "
+        opening = source.getvalue().lstrip()[:200].partition("\n")[0]
+        raise NoHeader(
+            f"{path}, line 1: no header with a known column was found: the file starts with {shown(opening)}. "
+            "Start it with a row of column names, "
             f"such as {some(columns, 9)}, separated by commas, semicolons or tabs."
         )
     _, index, _, _, delimiter, spaced = min(found)

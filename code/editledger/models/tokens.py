@@ -4,20 +4,22 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
+from pathlib import Path
 from typing import Any
 
-from jinja2 import TemplateError
-
 from editledger.errors import BadInput
+from editledger.formats.content import is_letter, is_unspaced
+from editledger.formats.replies import after_thought
+from editledger.formats.tables import LFS_POINTER
 from editledger.formats.tasks import Task
 from editledger.formats.transcripts import Transcript
+from editledger.models.chat import ChatTemplate
 from editledger.models.checkpoint import Checkpoint, read_json
 from editledger.record.files import Json
 from editledger.schema.base import Base
 
 Ids = list[int]
-LETTER = r"[^\W\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
-"""A letter or digit of a script in which spaces mark the ends of words."""
 
 
 @dataclass(frozen=True)
@@ -42,20 +44,23 @@ class Request:
 
 
 class Tokens:
-    def __init__(self, checkpoint: Checkpoint, base: Base | None = None) -> None:
-        from transformers import AutoTokenizer
+    """A base's tokenizer and chat template, under an entry's `template`, `date` and `bos`."""
 
+    def __init__(self, checkpoint: Checkpoint, base: Base | None = None) -> None:
         from editledger.models.loading import model_config
 
         self.base = base or Base(model=checkpoint.folder.name)
         self._checkpoint, self._config = checkpoint, model_config(checkpoint).get_text_config()
-        if not any(
-            (checkpoint.folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")
-        ):
-            raise BadInput(f"The model {checkpoint.folder.name} has no tokenizer. Save one into its folder.")
-        self.tokenizer: Any = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        self.tokenizer = _load_tokenizer(checkpoint.folder)
+        self.template = ChatTemplate(self.tokenizer, self.base)
         self.vocabulary: int = self._config.vocab_size
-        self.bos: Ids = [] if self.tokenizer.bos_token_id is None else [self.tokenizer.bos_token_id]
+        self._own_bos: Ids = [] if self.tokenizer.bos_token_id is None else [self.tokenizer.bos_token_id]
+        self.bos = self._own_bos if self.base.bos else []
+
+    @property
+    def prints_date(self) -> bool:
+        """Whether prompts would change from day to day if the entry fixed no date."""
+        return self.template.prints_date
 
     @cached_property
     def stops(self) -> frozenset[int]:
@@ -84,54 +89,61 @@ class Tokens:
         return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
 
     def raw(self, texts: Sequence[str]) -> list[Ids]:
-        """Raw text starts with one BOS where the tokenizer has one, even if the text spells it out."""
+        """Raw text starts with one BOS (even if it spells one out), unless the entry or the tokenizer has none."""
         return [ids if ids[:1] == self.bos else self.bos + ids for ids in self.encode(texts)]
 
-    def continued(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[Ids, int]]:
-        """For each context and continuation: the tokens of both, and where the continuation's begin."""
+    def continued(self, pairs: Sequence[tuple[str, str]], tasks: Sequence[str] = ()) -> list[tuple[Ids, int]]:
+        """For each context and continuation: the tokens of both, and where the continuation's begin.
+
+        `tasks` has each pair's task id, for messages.
+        """
         contexts = [context.rstrip(" ") for context, _ in pairs]  # a space belongs to the word after it
+        distinct = list(dict.fromkeys(contexts))
+        heads = dict(zip(distinct, self.raw(distinct), strict=True))
         wholes = self.raw([context + continuation for context, continuation in pairs])
         found = []
-        for (context, continuation), head, whole in zip(pairs, self.raw(contexts), wholes, strict=True):
+        for index, (context, continuation) in enumerate(pairs):
+            head, whole = heads[contexts[index]], wholes[index]
+            owner = f"Task {tasks[index]}: " if tasks else ""
             if not continuation.strip():
-                raise BadInput(f"An empty continuation of {context!r} cannot be scored.")
+                raise BadInput(f"{owner}An empty continuation of {context!r} cannot be scored.")
             if whole[: len(head)] != head:
                 raise BadInput(
-                    f"One token spans {context[-20:]!r} and {continuation[:20]!r}, so they cannot be scored "
+                    f"{owner}One token spans {context[-20:]!r} and {continuation[:20]!r}, so they cannot be scored "
                     "apart. Split them between words, with the space in the continuation."
                 )
-            # Without a BOS or a context, nothing predicts the first token.
-            found.append((whole, len(head)) if head else ([*sorted(self.stops)[:1], *whole], 1))
+            if head:
+                found.append((whole, len(head)))
+            else:  # something must come before the first token, for it to be predicted
+                found.append(((self._own_bos or sorted(self.stops)[:1]) + whole, 1))
         return found
 
     def choices(self, tasks: Sequence[Task]) -> list[tuple[Ids, int]]:
         """Every choice of every task."""
-        return self.continued([(task.prompt or "", _joined(task, choice)) for task in tasks for choice in task.choices])
+        pairs = [pair for task in tasks for pair in _choice_pairs(task)]
+        return self.continued(pairs, [task.id for task in tasks for _ in task.choices])
+
+    def texts(self, tasks: Sequence[Task]) -> list[tuple[Ids, int]]:
+        """Each text task's continuation. With no prompt, it is scored as it stands."""
+        pairs = []
+        for task in tasks:
+            text = task.continuation or ""
+            pairs.append((task.prompt, _spaced(task, [text])[0]) if task.prompt else ("", text))
+        return self.continued(pairs, [task.id for task in tasks])
 
     def chat(self, messages: Sequence[Json], tools: Sequence[Json] | None = None, *, prompt: bool = True) -> str:
-        if not self.tokenizer.chat_template:
-            raise BadInput("This base has no chat template, so it cannot read messages. Give plain prompts.")
-        try:
-            return str(
-                self.tokenizer.apply_chat_template(
-                    list(messages),
-                    tools=list(tools) if tools else None,
-                    add_generation_prompt=prompt,
-                    tokenize=False,
-                )
-            )
-        except (TemplateError, TypeError, ValueError) as error:
-            raise BadInput(f"The base's chat template refuses these messages: {error}") from None
+        return self.template.render(messages, tools, prompt=prompt)
 
     def prompts(self, tasks: Sequence[Task], chat: bool = True) -> list[Ids]:
         """Chat text has the special tokens that its template gives, and no others."""
         templated = chat and bool(self.tokenizer.chat_template)
-        return [
-            self.encode([self.chat(task.messages or [{"role": "user", "content": task.prompt}])])[0]
-            if task.messages or templated
-            else self.raw([task.prompt or ""])[0]
-            for task in tasks
+        in_chat = [templated or bool(task.messages) for task in tasks]
+        conversations = [
+            task.messages or [{"role": "user", "content": task.prompt}] for task in compress(tasks, in_chat)
         ]
+        rendered = iter(self.encode(self.template.render_prompts(conversations)))
+        raw = iter(self.raw([task.prompt or "" for task, wrapped in zip(tasks, in_chat, strict=True) if not wrapped]))
+        return [next(rendered if wrapped else raw) for wrapped in in_chat]
 
     def calls(self, transcript: Transcript) -> list[Call]:
         try:
@@ -151,33 +163,77 @@ class Tokens:
 
     def _turns(self, transcript: Transcript) -> list[tuple[Ids, int]]:
         """Each turn is rendered as the last of its conversation, since templates drop earlier reasoning."""
-        messages, tools = transcript.messages or (), transcript.tools
-        turns = [i for i, message in enumerate(messages) if message["role"] == "assistant" and i]
+        messages = transcript.messages or ()
+        turns = [i for i, turn in enumerate(messages) if i and turn["role"] == "assistant" and not turn.get("is_demo")]
         turns = turns[-1:] if transcript.last_only else turns
-        heads = self.encode([self.chat(messages[:i], tools) for i in turns])
-        wholes = self.encode([self.chat(messages[: i + 1], tools, prompt=False) for i in turns])
+        texts = [self.template.turn(messages[: i + 1], transcript.tools, transcript.template) for i in turns]
+        heads = self.encode([head for head, _ in texts])
+        wholes = self.encode([whole for _, whole in texts])
         parts = []
         for head, whole in zip(heads, wholes, strict=True):
             start = shared_length(head, whole)
             if len(head) - start > _GENERATION_PROMPT:
                 raise BadInput("The chat template rewrites earlier turns when a reply is added. Give token ids.")
+            opening = self.decode(head[start:])
+            if opening.strip() and after_thought(opening.strip()) == "":
+                # The model replied after an empty thought, which the template leaves out of a finished turn.
+                whole, start = head + whole[start:], len(head)
             stop = next((i for i in range(start, len(whole)) if whole[i] in self.stops), len(whole))
             parts.append((whole[: stop + 1], start))
         return parts
 
 
-def _joined(task: Task, choice: str) -> str:
-    """A choice follows a space if it has no context or begins a new phrase, as in lm-eval and in running text."""
-    if not task.prompt:
-        return choice if choice[:1].isspace() else f" {choice}"
-    if re.fullmatch(LETTER * 2, task.prompt[-1] + choice[:1]):
+def _load_tokenizer(folder: Path) -> Any:
+    from transformers import AutoTokenizer
+
+    files = [folder / name for name in ("tokenizer.json", "tokenizer.model", "vocab.json")]
+    files = [file for file in files if file.is_file()]
+    if not files:
+        raise BadInput(f"The model {folder.name} has no tokenizer. Save one into its folder.")
+    try:
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:  # the tokenizers library raises nothing narrower
+        for file in files:
+            if file.read_bytes().startswith(LFS_POINTER.encode()):
+                raise BadInput(
+                    f"{file.name} of the model {folder.name} is a Git LFS pointer, not the file. Run `git lfs pull`."
+                ) from None
         raise BadInput(
-            f"In task {task.id}, {task.prompt[-20:]!r} and the choice {choice[:20]!r} would run together as one word. "
-            "End the prompt, or begin each choice, with a space."
-        )
-    return f" {choice}" if task.prompt[-1] in ".,:;?!" and re.match(LETTER, choice) else choice
+            f"The tokenizer of the model {folder.name} cannot be loaded ({type(error).__name__}: {error}). "
+            f"If {files[0].name} or tokenizer_config.json is damaged or cut short, copy it again."
+        ) from None
 
 
+def _choice_pairs(task: Task) -> list[tuple[str, str]]:
+    context = task.prompt or ""
+    if task.continuation:
+        return [(context + choice, task.continuation) for choice in task.choices]
+    return [(context, choice) for choice in _spaced(task, task.choices)]
+
+
+def _spaced(task: Task, choices: Sequence[str]) -> list[str]:
+    """The choices as they follow the prompt: after a space, as in lm-eval, unless running text would have none."""
+    context = task.prompt or ""
+    with_spaces = [choice if choice[:1].isspace() else f" {choice}" for choice in choices]
+    if not context:
+        return with_spaces
+    last = context[-1]
+    opens = last in "([{$\u201c\u2018-/" or (last == '"' and context.count('"') % 2 == 1)
+    if last.isspace() or opens or is_unspaced(last) or all(_CLOSING.match(choice) for choice in choices):
+        return list(choices)
+    if last in ".,:;?!" or not any(choice[:1].isspace() for choice in choices):
+        return with_spaces
+    # The author has spaced some choices, so the others are meant as they stand.
+    for choice in choices:
+        if is_letter(last) and is_letter(choice[:1]):
+            raise BadInput(
+                f"In task {task.id}, {context[-20:]!r} and the choice {choice[:20]!r} would run together as one word. "
+                "Begin every choice with a space, or none."
+            )
+    return list(choices)
+
+
+_CLOSING = re.compile(r"[.,:;?!)](?!\d)|['\u2019](s|t|d|m|re|ve|ll)\b")
 _GENERATION_PROMPT = 16
 """A template may open a turn in a few tokens that a finished turn lacks."""
 

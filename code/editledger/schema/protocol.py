@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from editledger.errors import suggest
 from editledger.schema.fields import Settings, Word
+from editledger.schema.tasks import RESERVED
 
 Token = int | Annotated[str, Field(min_length=1)]
 """An id, or text that is one token."""
@@ -83,4 +84,6 @@ class Protocol(Settings):
             raise ValueError("`target` and `foil` must be different kinds.")
         if taken := {"all", "text"} & set(kinds):
             raise ValueError(f"The pre-test has its own row named {min(taken)!r}. Rename the kind.")
+        if taken := set(RESERVED) & set(self.count):
+            raise ValueError(f"{min(taken)!r} is measured already. Give the count another name.")
         return self

@@ -7,18 +7,21 @@ from editledger.errors import BadInput, some
 from editledger.formats.outcomes import inspect_logs, lm_eval, plain, swe_bench
 from editledger.formats.outcomes.inspect_archive import read_archive
 from editledger.formats.outcomes.outcome import Outcome, OutcomeFile, Placed
-from editledger.formats.rows import Row
+from editledger.formats.rows import Row, column_name
 from editledger.formats.tables import read_rows
 
 __all__ = ["Outcome", "OutcomeFile", "read_outcomes"]
 
-_OPTIONS = {"plain": (), "swe-runtime": (), "lm-eval": ("metric", "filter"), "inspect": ("metric",)}
+_OPTIONS = {"plain": ("metric",), "swe-bench": (), "lm-eval": ("metric", "filter"), "inspect": ("metric",)}
 
 
 def read_outcomes(paths: Sequence[Path], *, metric: str | None = None, filter: str | None = None) -> OutcomeFile:
+    """`metric` is a numeric column, an lm-eval metric or an Inspect scorer."""
+    if metric == "solved":
+        metric = None
     if not paths:
         raise BadInput("No outcome file was given. Name at least one.")
-    files = [_rows(path) for path in paths]
+    files = [_rows(path, metric) for path in paths]
     rows = [row for file in files for row in file]
     format = _format(files[0][0])
     for file in files:
@@ -31,25 +34,30 @@ def read_outcomes(paths: Sequence[Path], *, metric: str | None = None, filter: s
         if value is not None and option not in _OPTIONS[format]:
             raise BadInput(f"{paths[0]} is in the {format} format, which has no {option}s. Drop --{option}.")
 
+    times = []
     if format == "lm-eval":
-        placed, times = lm_eval.read(rows, metric, filter), [lm_eval.created(path) for path in paths]
+        reading, times = lm_eval.read(rows, metric, filter), [lm_eval.created(path) for path in paths]
     elif format == "inspect":
-        placed, times = inspect_logs.read(rows, metric), [inspect_logs.created(log) for log in rows]
+        reading, times = inspect_logs.read(rows, metric), [inspect_logs.created(log) for log in rows]
+    elif format == "swe-bench":
+        reading = swe_bench.read(rows)
     else:
-        placed, times = swe_bench.read(rows) if format == "swe-runtime" else plain.read(rows), []
-    _refuse_doubles(placed)
-    return OutcomeFile([outcome for _, outcome in placed], format, min((t for t in times if t), default=None))
+        reading = plain.read([row for file in files for row in plain.unkeyed(file)], metric)
+    _refuse_doubles(reading.placed)
+    outcomes = [outcome for _, outcome in reading.placed]
+    created = min(filter(None, times), default=None)
+    return OutcomeFile(outcomes, format, created, reading.metric, reading.lower_is_better)
 
 
-def _rows(path: Path) -> list[Row]:
+def _rows(path: Path, metric: str | None) -> list[Row]:
     if path.suffix.lower() == ".eval":
         return [read_archive(path)]
-    return list(read_rows(path, plain.COLUMNS))
+    return list(read_rows(path, [*plain.COLUMNS, *plain.SOLVED, column_name(metric or "solved")]))
 
 
 def _format(row: Row) -> str:
-    if "resolved_ids" in row.cells:
-        return "swe-runtime"
+    if "resolved_ids" in row.cells or isinstance(row.cells.get("resolved"), list):
+        return "swe-bench"
     if isinstance(row.cells.get("eval"), dict) and "solved" not in row.cells:
         return "inspect"
     if row.typed and "doc_id" in row.cells and "solved" not in row.cells:
@@ -61,7 +69,7 @@ def _format(row: Row) -> str:
         )
     if any(isinstance(cell, dict) and "patch_exists" in cell for cell in row.cells.values()):
         raise BadInput(
-            f"{row.path} is SWE-runtime's report on one instance, and failed instances often leave none. "
+            f"{row.path} is SWE-bench's report on one instance, and failed instances often leave none. "
             "Give the run report, MODEL.RUN_ID.json."
         )
     return "plain"

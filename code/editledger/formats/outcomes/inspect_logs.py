@@ -1,12 +1,13 @@
 """Inspect's logs. Scorers are the metrics, and epochs are samples."""
 
 from collections import Counter
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from editledger.errors import BadInput, some
 from editledger.formats.messages import read_objects
-from editledger.formats.outcomes.outcome import Outcome, Placed, choose
+from editledger.formats.outcomes.outcome import Outcome, Reading, are_scores, as_columns, choose
 from editledger.formats.rows import Row, as_number, shown
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
@@ -20,14 +21,17 @@ def created(log: Row) -> datetime | None:
         return None
 
 
-def read(logs: list[Row], metric: str | None) -> list[Placed]:
+def read(logs: list[Row], metric: str | None) -> Reading:
     tasks = [str(_table(log, "eval", log.cells.get("eval")).get("task")) for log in logs]
     several = len(set(tasks)) > 1
-    return [
+    placed = [
         (str(log.path), outcome)
         for log, task in zip(logs, tasks, strict=True)
         for outcome in _outcomes(log, metric, f"{task}/" if several else "")
     ]
+    if metric is None or are_scores(outcome.solved or 0 for _, outcome in placed):
+        return Reading(placed)
+    return Reading([(where, replace(outcome, solved=None)) for where, outcome in placed], metric)
 
 
 def _outcomes(log: Row, metric: str | None, prefix: str) -> list[Outcome]:
@@ -50,16 +54,17 @@ def _outcomes(log: Row, metric: str | None, prefix: str) -> list[Outcome]:
     outcomes = []
     for (name, epoch), sample in samples.items():
         value = scores[name, epoch].get(scorer)
+        outcome = Outcome(prefix + name, sample=epoch - 1, columns=as_columns(sample.get("metadata")))
         if sample.get("error") or value is None:
-            outcomes.append(Outcome(prefix + name, error=True, sample=epoch - 1))
+            outcomes.append(replace(outcome, error=True))
             continue
-        solved = _GRADES.get(str(value), as_number(value))
-        if solved is None or not 0 <= solved <= 1:
-            raise BadInput(
-                f"{log.path}, sample {name}: `{scorer}` is {shown(value)}, not C, P, I, N or a score from 0 "
-                "to 1. Choose another scorer with --metric."
-            )
-        outcomes.append(Outcome(prefix + name, solved, sample=epoch - 1))
+        number = _GRADES.get(str(value), as_number(value))
+        problem = f"{log.path}, sample {name}: `{scorer}` is {shown(value)}, not C, P, I, N or"
+        if number is None:
+            raise BadInput(f"{problem} a number. Choose another scorer with --metric.")
+        if metric is None and not 0 <= number <= 1:
+            raise BadInput(f"{problem} a score from 0 to 1. To compare it as a number, give --metric {scorer}.")
+        outcomes.append(replace(outcome, solved=number, behaviours={metric: number} if metric else {}))
     return outcomes
 
 
