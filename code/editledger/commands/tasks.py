@@ -1,7 +1,6 @@
 """tasks: how a task file is read and how replies would be marked, with no workspace and no model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,46 +9,13 @@ from pydantic import ValidationError
 
 from editledger.errors import BadInput, suggest
 from editledger.formats.functions import load_function
-from editledger.formats.messages import Message
 from editledger.formats.rows import Row, column_name
 from editledger.formats.tables import read_text
 from editledger.formats.tasks import Task, settle
+from editledger.formats.tasks.report import ReadTask, TaskFile
 from editledger.schema.tasks import SCORERS, TaskSettings
 from editledger.scoring.checks import check_solvable, is_marked
 from editledger.scoring.scorers import BUILT_IN, Scorer, mark, own_mark
-
-
-@dataclass(frozen=True)
-class ReadTask:
-    """One task as it would be put to a model. What its kind does not have is None."""
-
-    id: str
-    prompt: str | None = None
-    messages: tuple[Message, ...] | None = None
-    answers: tuple[str, ...] | None = None
-    choices: tuple[str, ...] | None = None
-    correct: int | None = None
-    continuation: str | None = None
-    reply: str | None = None
-    solved: float | None = None
-    """True or false, or an author's partial score."""
-
-
-@dataclass(frozen=True)
-class TaskFile:
-    """What a freeze would make of a task file."""
-
-    file: str
-    kind: str
-    count: int
-    shape: str
-    columns: dict[str, str]
-    scorer: str | None
-    """None where no reply is marked, as for choices."""
-    remarks: list[str]
-    tasks: list[ReadTask]
-    solved: float | None = None
-    """How many of the given replies solve their tasks."""
 
 
 def tasks(

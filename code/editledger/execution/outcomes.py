@@ -12,7 +12,7 @@ from editledger.models.positions import Reader
 from editledger.models.tokens import Request, Tokens
 from editledger.record.files import Json
 from editledger.schema.tasks import BEHAVIOURS, TaskSettings
-from editledger.scoring.checks import check_solvable, is_marked
+from editledger.scoring.checks import check_budget, check_solvable, is_marked
 from editledger.scoring.scorers import BUILT_IN, Mark, mark, own_mark
 
 _OPENING_TOKENS = 16
@@ -34,8 +34,12 @@ def check_tasks(stage: TaskSettings, tasks: Sequence[Task], *, judged_by: str = 
                 f"llama.cpp's server cannot score given text, so it cannot run the {tasks[0].kind} tasks in {file}. "
                 "Run them locally or on vLLM."
             )
-    if not harness:
-        check_solvable(tasks, stage.scorer, file, judged_by)
+    if harness:
+        return
+    check_solvable(tasks, stage.scorer, file, judged_by)
+    if judged_by == "solved" and tasks[0].kind == "generation":
+        for task in tasks:
+            check_budget(task, task.scorer or stage.scorer, task.max_tokens or stage.max_tokens)
 
 
 def check_prompts(stage: TaskSettings, tasks: Sequence[Task], tokens: Tokens) -> None:

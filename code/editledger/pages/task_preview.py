@@ -1,6 +1,6 @@
 """What `editledger tasks` shows: how a file is read, and its first tasks."""
 
-from editledger.commands.tasks import ReadTask, TaskFile
+from editledger.formats.tasks.report import ReadTask, TaskFile
 from editledger.pages.blocks import Block, Facts, Items, Line, Span, Text, one_line
 
 _EXAMPLES = 3

@@ -49,3 +49,15 @@ def _check_messages(task: Task, file: str) -> None:
             f"Task {task.id} in {file} ends with the assistant's turn, so the model would be shown its reply. "
             "Remove that turn, and give the answer as `answers`."
         )
+
+
+def check_budget(task: Task, scorer: str, budget: int) -> None:
+    """A word takes a token or more, so a reply cannot quote an answer of more words than its budget."""
+    if not task.answers or scorer not in ("contains", "closed-contains", "exact", "contains-all"):
+        return
+    words = min(len(answer.split()) for answer in task.answers)
+    if words > budget:
+        raise BadInput(
+            f"Task {task.id} could never be solved: its answer has {words} words, and a reply at most {budget} tokens. "
+            "Give the final answer alone, or raise `max_tokens`."
+        )

@@ -152,7 +152,7 @@ def own_mark(scorer: Scorer, task: Task, reply: str, taken: Collection[str] = ()
 def as_scores(returned: object, task: Task) -> dict[str, float]:
     table = returned if isinstance(returned, dict) else {"solved": returned}
     values = {str(name): _scalar(value) for name, value in table.items()}
-    sound = all(isinstance(value, int | float | Fraction) and abs(value) < _LARGEST for value in values.values())
+    sound = all(isinstance(value, int | float | Fraction) and -_LARGEST < value < _LARGEST for value in values.values())
     if not sound or not 0 <= values.get("solved", -1) <= 1:
         raise BadInput(
             f"For task {task.id} the scorer returned {shown(returned)}. Return a bool, a number from 0 to 1, "

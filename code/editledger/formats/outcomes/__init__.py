@@ -45,7 +45,7 @@ def read_outcomes(paths: Sequence[Path], *, metric: str | None = None, filter: s
         reading = plain.read([row for file in files for row in plain.unkeyed(file)], metric)
     _refuse_doubles(reading.placed)
     outcomes = [outcome for _, outcome in reading.placed]
-    created = min(filter(None, times), default=None)
+    created = min((time for time in times if time), default=None)
     return OutcomeFile(outcomes, format, created, reading.metric, reading.lower_is_better)
 
 

@@ -26,6 +26,8 @@ def usual_columns(row: Row, given: Mapping[str, str], reserved: Collection[str] 
             raise BadInput(f"{row.where}: `columns` takes `{ours}` from {theirs!r}, which the row lacks. {advice}")
 
     taken = {column_name(theirs) for theirs in (*given.values(), *reserved)}
+    if "instruction" in row.cells:
+        taken.add("output")  # Alpaca's is one good reply among many, and no answer to look for
     present = {*row.cells, *given}
     wanted = []
     if not present & {*SHOWN, "continuation"} - {"choices"}:
