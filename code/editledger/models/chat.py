@@ -12,7 +12,7 @@ from editledger.errors import BadInput, suggest
 from editledger.record.files import Json
 from editledger.schema.base import Base
 
-_THOUGHT = ("reasoning", "reasoning_content")
+_THOUGHT = ("reasoning", "reasoning_content", "thinking")
 _STAND_IN_CALL = {"id": "stand0in0", "type": "function", "function": {"name": "stand_in", "arguments": {}}}
 _AS_TOKENS = "or give the transcripts as `prompt_ids` and `reply_ids`"
 
@@ -24,12 +24,14 @@ class ChatTemplate:
         self._tokenizer = tokenizer
         self._model = base.model
         self._options = dict(base.template)
-        self._day = base.date or datetime.date.today()
         # transformers would take these for its own arguments.
         self._reserved = {*inspect.signature(tokenizer.apply_chat_template).parameters, "messages", "strftime_now"}
         words = set(re.findall(r"\w+", str(tokenizer.chat_template or "").replace("\\n", " ")))
         self.prints_date = "strftime_now" in words
+        self._clock = _stopped_clock(base.date or datetime.date.today()) if self.prints_date else ""
         for option in self._options:
+            if option == "enable_thinking" and "thinking" not in words:
+                continue  # a template with one mode ignores the field's usual switch, as on a server
             if option in self._reserved or option not in words:
                 known = sorted(word for word in words - self._reserved if "_" in word)
                 raise BadInput(
@@ -66,7 +68,7 @@ class ChatTemplate:
                 tools=list(tools) if tools else None,
                 add_generation_prompt=prompt,
                 tokenize=False,
-                strftime_now=self._day.strftime,
+                chat_template=self._clock + self._tokenizer.get_chat_template(tools=tools),
                 **self._options | logged,
             )
         except (TemplateError, TypeError, ValueError) as error:
@@ -94,12 +96,13 @@ class ChatTemplate:
             raise self._drops("tool calls")
         if reply.get("content", "").strip() and not keeps([reply["content"].strip()], ["content"]):
             raise self._drops("the text beside a tool call" if _called(reply) else "the reply's text")
-        if not reply.get("reasoning", "").strip():
+        reasoning = str(reply.get("reasoning") or reply.get("thinking") or "").strip()
+        if not reasoning:
             return head, whole
 
         if not whole.startswith(head):
             self._require_thinking(earlier, tools, options, head)
-        if keeps([reply["reasoning"].strip()], _THOUGHT):
+        if keeps([reasoning], _THOUGHT):
             return head, whole
         # Gemma 4's template writes a thought only before a call, so a stand-in call shows how it is written.
         calling = reply | {"tool_calls": [_STAND_IN_CALL]}
@@ -128,6 +131,14 @@ class ChatTemplate:
             f"The chat template of {self._model} drops {what} from these messages. "
             f"Use the base that wrote them, {_AS_TOKENS}."
         )
+
+
+def _stopped_clock(day: datetime.date) -> str:
+    """A macro that stands in for transformers' strftime_now, since a template can be passed no function."""
+    fields = {f"%{code}": day.strftime(f"%{code}") for code in "aAbBcCdDeFGhHIjmMpRSTuUVwWxXyYzZ"}
+    fields |= {f"%-{code}": str(int(fields[f"%{code}"])) for code in "dHIjmMS"}
+    filters = "".join(f"|replace({code!r}, {text!r})" for code, text in fields.items())
+    return "{% macro strftime_now(format) %}{{ format" + filters + "|replace('%%', '%') }}{% endmacro %}\n"
 
 
 def _called(message: Json) -> list[str]:

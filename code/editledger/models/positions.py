@@ -89,6 +89,8 @@ class Reader:
             return np.maximum(index - (start - 1), -1)
         opens, length = self._ends(self.protocol.span[span].open, tokens)
         opens[: max(0, start - length - 2)] = False  # a template may open the span just before the reply
+        if outer := self.protocol.span[span].within:
+            opens &= self.depths(outer, tokens, start) >= 0
         closes = np.pad(self._begins_after(self.protocol.span[span].close, tokens), (1, 0))[:-1]
         opened, closed = (np.maximum.accumulate(np.where(marks, index, -1)) for marks in (opens, closes))
         return np.where((opened >= 0) & (opened >= closed), index - opened, -1)
@@ -114,8 +116,9 @@ class Reader:
         chosen = self._ends(kind.at, tokens)[0] & self._begins_after(kind.next, tokens)
         if kind.not_next:
             chosen &= ~self._begins_after(kind.not_next, tokens)
-        if kind.inside:
-            chosen &= self.depths(kind.inside, tokens, start) >= 0
+        if kind.inside or kind.beyond is not None:
+            least = 0 if kind.beyond is None else kind.beyond + 1
+            chosen &= self.depths(kind.inside or "reply", tokens, start) >= least
         if kind.same_token_as:
             chosen &= np.isin(tokens, tokens[earlier[kind.same_token_as]])
         last = min(start, len(tokens) - 1) if kind.start else len(tokens) - 1

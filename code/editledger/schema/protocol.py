@@ -20,8 +20,12 @@ Pattern = Annotated[list[Token | Tokens], Field(min_length=1)]
 
 
 class TokenSpan(Settings):
+    """The tokens from the end of an opening to just before its close."""
+
     open: Pattern
     close: Pattern
+    within: str | None = None
+    """An earlier span, outside which no opening counts."""
 
 
 class Kind(Settings):
@@ -34,6 +38,8 @@ class Kind(Settings):
     start: bool = False
     """Only where the reply's first token is predicted."""
     inside: str | None = None
+    beyond: int | None = Field(None, ge=0)
+    """Only deeper than this in the span of `inside`, whose opening's last token has depth 0."""
     same_token_as: str | None = None
     """Only at a token on which an earlier kind also stands in this call."""
     limit: int | None = Field(None, ge=1)
@@ -77,6 +83,7 @@ class Protocol(Settings):
         uses = [(name, "span", ["reply", *self.span]) for name in spans]
         uses += [(name, "kind", kinds) for name in (self.target, self.foil)]
         uses += [(k.same_token_as, "earlier kind", kinds[:i]) for i, k in enumerate(self.kind.values())]
+        uses += [(s.within, "earlier span", list(self.span)[:i]) for i, s in enumerate(self.span.values())]
         for name, what, known in uses:
             if name is not None and name not in known:
                 raise ValueError(f"There is no {what} named {name!r}. {suggest(name, known)}")

@@ -16,6 +16,7 @@ _ANNOUNCED = re.compile(
     r"(?P<hedge>,? (?:or|and) \(?[A-Z]\b)?"
 )
 _OPENING = re.compile(r"\s*(?:\(([A-Za-z])\)|([A-Za-z])[.):](?![A-Za-z])|([A-Za-z]) *(?:\n|\Z))(?! ?(?:or|and|is)\b)")
+_REJECTED = re.compile(r"\b[Nn]ot (?:option )?\(?[A-Z]\b\)?|\(?\b[A-Z]\)? is (?:wrong|incorrect|not)\b")
 _MENTION = re.compile(rf"\(([A-Z])\)|(?<![A-Za-z\d.'\u00b0-]){_CAPITAL}")
 
 
@@ -26,6 +27,7 @@ def _letter(found: re.Match[str]) -> str:
 def chosen_letter(reply: str, options: Mapping[str, str]) -> str | None:
     """None where the reply names no option, or several with nothing to tell which it means."""
     text = without_typesetting(normalised(last_boxed(reply) or reply)).replace("*", "").replace("$", "")
+    text = _REJECTED.sub("", text)
     letters = set(options or ascii_uppercase)
     announced = [found for found in _ANNOUNCED.finditer(text) if _letter(found) in letters]
     if announced:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from editledger.formats.replies import last_boxed
 from editledger.scoring.formulas import same_formula
-from editledger.scoring.numbers import Number, last_number, numbers_in, without_typesetting
+from editledger.scoring.numbers import Number, last_number, numbers_in, spelt_out, without_typesetting
 from editledger.scoring.words import bare, normalised
 
 _ANNOUNCED = re.compile(r"(?:####|\banswer(?: is:?|\**:))[ *]*(?=[-$\d\\(\u00a3\u20ac])", re.IGNORECASE)
@@ -18,7 +18,9 @@ _TYPESET = re.compile(
 _SYMBOLS = re.compile(r"\\(?:sqrt|frac|pi|infty|log|ln|sin|cos|tan|binom)|[\u221a\u03c0\u221e]|\^")
 _BEFORE_A_NUMBER = re.compile(r"\s*(?:[a-z] ?= ?|rs\.? ?|usd ?)?[$\u00a3\u00a5\u20ac\u20b9]? ?", re.IGNORECASE)
 _UNIT = re.compile(r"(?:\s*\u00b0[CF]?|\s*(?!pi\b)[^\W\d]{2,}(?:\^\{?[23]\}?)?|\s+[mgshlL](?:\^\{?[23]\}?)?|/[a-z]+)")
-_WORD = re.compile(r"(?<![\\A-Za-z{])(?!sqrt|sin|cos|tan|log)[A-Za-z]{3,}|\b(?:is|be|so|of|to|it)\b")
+_WORD = re.compile(r"(?<![\\A-Za-z{])(?!sqrt|sin|cos|tan|log)[A-Za-z]{3,}|\b(?:is|be|of|to|it|at|by|in|as|[Ss]o|It)\b")
+_MORE_THAN_A_NUMBER = re.compile(r"\d:0|0[nxyz]\b")  # 10:30 and 2x, with 0 in the number's place
+_CLOCK = re.compile(r"\b\d{1,2}:[0-5]\d\b")
 _AS_LATEX = [
     (r"\u221a(\d+|\w)", r"\\sqrt{\1}"),
     (r"(?:\u221a|(?<!\\)sqrt)\(([^()]*)\)", r"\\sqrt{\1}"),
@@ -41,7 +43,7 @@ def as_quantity(text: str) -> Number | None:
 def wanted_number(answer: str) -> Number | None:
     """An answer's number: that which it is, or the last one in its sentence. A formula has none."""
     quantity = as_quantity(answer)
-    if quantity or not _WORD.search(answer) or _SYMBOLS.search(answer):
+    if quantity or not _WORD.search(answer) or _SYMBOLS.search(answer) or _CLOCK.search(answer):
         return quantity
     return last_number(without_typesetting(normalised(answer)))
 
@@ -59,6 +61,9 @@ def arrives_at(reply: str, answer: str) -> bool:
         return wanted.equals(given)
     if isinstance(result, Number) or not result.strip():
         return False
+    clock = _CLOCK.search(answer)
+    if clock:  # as ratios, 10:30 and 1:03 would be equal
+        return _CLOCK.findall(result)[-1:] == [clock[0]]
     if bare(without_typesetting(result)) == bare(without_typesetting(answer)):
         return True
     return same_formula(_latex(normalised(answer)), _latex(result))
@@ -73,7 +78,7 @@ def _latex(formula: str) -> str:
 def _result(reply: str, numeric: bool) -> Number | str:
     """What the reply boxes, or else announces as its answer, or else states last."""
     boxed = last_boxed(reply)
-    if boxed is not None:
+    if boxed:
         return boxed.rpartition("=")[2] if numeric else boxed
     announcements = list(_ANNOUNCED.finditer(reply))
     if announcements:
@@ -92,12 +97,16 @@ def _result(reply: str, numeric: bool) -> Number | str:
     text = without_typesetting(reply)
     number = last_number(text)
     if number is None:
-        return ""
+        return spelt_out(text) or ""
+    if announcements and re.search(r"\d,? or \W?\d", text) and not numbers_in(text)[0].equals(number):
+        return ""  # two guesses are no answer
     if announcements and "=" not in text and not re.search(r"\d ?[-+*/x\u00d7] ?\d", text):
         number = numbers_in(text)[0]  # "The answer is 12 legs on 3 cats"
-    word = re.split(r"[\s=]", text[: number.start])[-1] + "#" + re.split(r"\s", text[number.end :], maxsplit=1)[0]
-    if _SYMBOLS.search(_UNIT.sub("", word) if "\\" not in word else word):
-        return word.replace("#", text[number.start : number.end])
+    before = re.split(r"[\s=]", text[: number.start])[-1]
+    after = re.split(r"\s", text[number.end :], maxsplit=1)[0]
+    around = f"{before}0{after}"
+    if _SYMBOLS.search(around if "\\" in around else _UNIT.sub("", around)) or _MORE_THAN_A_NUMBER.search(around):
+        return before + text[number.start : number.end] + after
     return number
 
 

@@ -24,6 +24,7 @@ _TYPESETTING = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"\{,\}|,\\!|(?<=\d)\\,(?=\d{3}(?!\d))", ","),
+        (r"(?<=\d) (?=0\d\d(?!\d))", ","),
         (r"\\([$%])", r"\1"),
         (r"\\[dt]frac", r"\\frac"),
         (r"\\frac ?(\d)(\d)", r"\\frac{\1}{\2}"),
@@ -32,6 +33,16 @@ _TYPESETTING = [
         (r"\\[,;! ]", " "),
     )
 ]
+_SMALL = (
+    "zero one two three four five six seven eight nine ten "
+    "eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+)
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_WORDS = dict(zip(f"{_SMALL} {_TENS}".split(), [*range(20), *range(20, 100, 10)], strict=True))
+_SPELT = re.compile(
+    rf"(?:\A|\b(?:is|are|has|have) |: )[\s*]*((?:(?:{_TENS.replace(' ', '|')})[- ])?(?:{'|'.join(_WORDS)}))"
+    r"(?: (?!hundred|thousand|dozen|half|third|quarter)[a-z]+s)?[\s*.!]*\Z"
+)
 _UNIT_POWER = re.compile(r"[^\W\d]\^[{(]?\Z")
 _LONGEST_POWER = 20  # digits of a base that is raised
 
@@ -65,7 +76,7 @@ def _close(x: Fraction, y: Fraction) -> bool:
 
 def without_typesetting(text: str) -> str:
     """LaTeX that changes only how a number looks, as in 3{,}400 or 5\\text{ cm}, is taken out."""
-    if "\\" in text or "{" in text:
+    if "\\" in text or "{" in text or " 0" in text:
         for pattern, replacement in _TYPESETTING:
             text = pattern.sub(replacement, text)
     return text
@@ -74,6 +85,15 @@ def without_typesetting(text: str) -> str:
 def numbers_in(text: str) -> list[Number]:
     """The text is normalised. The 2 of H2O or of m^2 is no number, and the dash of 3-4 no sign."""
     return [number for found in _NUMBER.finditer(text) if (number := _number(text, found))]
+
+
+def spelt_out(text: str) -> Number | None:
+    """A number under a hundred in English words, where it is all that the text says, or follows its last verb."""
+    found = _SPELT.search(text[-80:].lower())
+    if not found:
+        return None
+    value = sum(_WORDS[word] for word in re.split("[- ]", found[1]))
+    return Number(Fraction(value), Fraction(1), 0, len(text))
 
 
 def last_number(text: str) -> Number | None:

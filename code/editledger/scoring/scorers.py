@@ -27,6 +27,7 @@ PATTERN_SECONDS = 2.0
 _LARGEST = 1e18  # sums of squares of behaviours must stay finite
 _ONLY_A_NUMBER = re.compile(r"-?\$?(?!0\d)[\d,./]*\d%?")
 _PART_OF_A_WORD = re.compile(r"(?!(?:[kcm]?[mgl]|mph|lbs?|[ap]m)\b)[a-z]|[.,:/]\d")
+_AFTER_A_DIGIT = re.compile(r"(?<=\d[.,:])")
 
 
 def _as_number(phrase: str) -> Number | None:
@@ -42,7 +43,12 @@ def _found(task: Task, reply: str) -> Iterator[bool]:
             yield has_phrase(text, answer)
             continue
         digits = without_typesetting(text)
-        yield any(wanted.equals(n) and not _PART_OF_A_WORD.match(digits, n.end) for n in numbers_in(digits))
+        yield any(wanted.equals(n) and _stands_alone(n, digits) for n in numbers_in(digits))
+
+
+def _stands_alone(number: Number, text: str) -> bool:
+    """Not as in 1990s, 10:30 or version 1.2.3."""
+    return not (_AFTER_A_DIGIT.match(text, number.start) or _PART_OF_A_WORD.match(text, number.end))
 
 
 def contains(task: Task, reply: str) -> bool:

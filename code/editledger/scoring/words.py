@@ -14,6 +14,7 @@ _VULGAR_FRACTION = re.compile("(?<=\\d)[\u00bc-\u00be\u2150-\u215e]")
 _DIGIT_GROUP = re.compile("(?<=\\d)[\u00a0\u2009\u202f](?=\\d{3}(?!\\d))")
 _NUMBER_BEFORE = re.compile(r"(\d[.,/]|(?<![\w.])[-.])\Z")
 _NUMBER_AFTER = re.compile(r"[.,/]\d")
+_BOLD = re.compile(r"(?<!\w)\*\*([^*\n]+)\*\*")
 _WRAPPING = " *_`\"'\u300c\u300d\u00ab\u00bb"
 _STOPS = ".!\u3002\u0964\u06d4"
 
@@ -27,8 +28,8 @@ def normalised(text: str) -> str:
 
 
 def plain(text: str) -> str:
-    """Normalised, without regard to case and spacing."""
-    return " ".join(normalised(text).casefold().split())
+    """Normalised, without regard to case, spacing and bold type."""
+    return " ".join(_BOLD.sub(r"\1", normalised(text)).casefold().split())
 
 
 def bare(text: str) -> str:
