@@ -69,13 +69,23 @@ def config(family, layers=4, **changes):
     return transformers.AutoConfig.for_model(family, **text)
 
 
+def auto_class(settings):
+    """A multimodal model is saved and loaded whole, as its makers publish it."""
+    whole = type(settings) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return transformers.AutoModelForImageTextToText if whole else transformers.AutoModelForCausalLM
+
+
 def save(folder, family, layers=4, dtype=torch.float32, shard="1GB", words=None, **changes):
+    return save_random(folder, config(family, layers, **changes), dtype, shard, words)
+
+
+def save_random(folder, settings, dtype=torch.float32, shard="1GB", words=None):
     """Weights are large enough, and norms uneven enough, that a wrong mask or gain shows in the logits."""
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config(family, layers, **changes))
+    model = auto_class(settings).from_config(settings)
     with torch.no_grad():
         for name, values in model.state_dict().items():
-            if values.ndim == 2:
+            if values.is_floating_point() and (values.ndim == 2 or "experts" in name):
                 values.normal_(0, 0.12)
             elif "layer_scalar" in name:
                 values.uniform_(0.6, 1.1)
@@ -91,7 +101,7 @@ def plain(folder, dtype=torch.float32):
     settings = transformers.AutoConfig.from_pretrained(folder)
     if "quantization_config" in json.loads((folder / "config.json").read_text()):
         settings.quantization_config["bnb_4bit_compute_dtype"] = str(dtype).removeprefix("torch.")
-    model = transformers.AutoModelForCausalLM.from_pretrained(
+    model = auto_class(settings).from_pretrained(
         folder, config=settings, dtype=dtype, attn_implementation="eager", device_map={"": "cpu"}
     )
     for module in model.modules():

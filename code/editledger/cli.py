@@ -17,6 +17,7 @@ from typer import Argument, Option
 import editledger as api
 from editledger.errors import LedgerError
 from editledger.formats.functions import any_loaded
+from editledger.models.memory import own_process
 
 app = typer.Typer(
     name="editledger",
@@ -400,6 +401,7 @@ def _collect_seldom() -> None:
 
 def main() -> None:
     _collect_seldom()
+    own_process()
     try:
         app()
     except LedgerError as error:

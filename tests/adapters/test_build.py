@@ -331,10 +331,3 @@ def test_other_quantisations_are_refused_by_name(base, tmp_path, quantisation, n
     config.write_text(json.dumps(json.loads(config.read_text()) | {"quantization_config": quantisation}))
     with pytest.raises(BadInput, match=name):
         Checkpoint(config.parent)
-
-
-def test_a_mixture_of_experts_is_refused_by_name(tmp_path):
-    experts = {"enable_moe_block": True, "num_experts": 2, "top_k_experts": 1, "moe_intermediate_size": 32}
-    lab = Lab(tmp_path / "lab", tiny.save(tmp_path / "base", "gemma4_text", **experts))
-    with pytest.raises(BadInput, match="mixture of experts"):
-        lab.freeze(lab.edit("x"))

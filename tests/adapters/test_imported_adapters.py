@@ -135,3 +135,25 @@ def test_public_adapter_configs():
     }.items():
         with pytest.raises(BadInput, match=f"not a plain low-rank update.*{reason}"):
             plain_config(SHARED / "peft" / name)
+
+
+def test_an_mlx_adapter_is_named_as_one(tmp_path):
+    (tmp_path / "adapter_config.json").write_text(json.dumps({"fine_tune_type": "lora", "lora_parameters": {}}))
+    with pytest.raises(BadInput, match=r"in MLX's format.*Convert it"):
+        plain_config(tmp_path)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("name", ["lm_head.weight", "lm_head.base_layer.weight", "model.embed_tokens.weight"])
+def test_a_saved_copy_of_the_bases_own_tensor_is_accepted_and_a_changed_one_is_not(base, tmp_path, name, dtype):
+    checkpoint = Checkpoint(base("llama"))
+    save_lora(base("llama"), tmp_path, r=2, target_modules=["o_proj"])
+    before = read_lora(tmp_path, checkpoint)
+    own = load_file(base("llama") / "model.safetensors")[name.replace(".base_layer", "")].to(dtype)
+    rewrite(tmp_path, lambda tensors: tensors | {f"base_model.model.{name}": own})
+    after = read_lora(tmp_path, checkpoint)
+    assert after.keys() == before.keys() and all((dense(after[path]) == dense(before[path])).all() for path in after)
+    own[7, 3] += 0.01
+    rewrite(tmp_path, lambda tensors: tensors | {f"base_model.model.{name}": own})
+    with pytest.raises(BadInput, match="unchanged copy"):
+        read_lora(tmp_path, checkpoint)

@@ -101,7 +101,7 @@ def test_rows_that_share_an_opening_decode_as_peft_does_alone(checkpoint, tmp_pa
     requests = [Request(tokens, 7 - i % 5) for i, tokens in enumerate(texts)]
     replies = engine.within_memory(lambda: decode(engine, Updates(engine, adapters, champion, {2}), requests))
 
-    assert held == ([] if engine.plain else [opening] * 4)
+    assert set(held) == (set() if engine.plain else {opening})
     for arm in range(3):
         model = with_peft(checkpoint, stack([champion, adapters[arm]]), tmp_path / str(arm))
         assert [reply[arm] for reply in replies] == [greedy(model, r.prompt, r.budget) for r in requests]

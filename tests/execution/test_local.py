@@ -40,13 +40,13 @@ def test_a_zero_edit_scores_exactly_as_the_references_which_both_really_run(lab,
         Walk,
         "advance",
         lambda w, s, stop, *a, **k: (
-            from_scratch.append(not s.layer and k == {"keep": True}) or real(w, s, stop, *a, **k)
+            from_scratch.append(not s.layer and bool(k.get("sink"))) or real(w, s, stop, *a, **k)
         ),
     )
     [view] = lab.run("x")
     assert len({tuple(replies) for replies in by_arm(rows_of(lab, view)).values()}) == 1
     assert (view.measures["screen.gain"].value, view.verdict) == (0, "no-gain")
-    assert sum(from_scratch) == 3  # the check at loading, the shared trunk, and the second reference
+    assert sum(from_scratch) == 2  # the prefills of the shared trunk and of the second reference
 
 
 def test_sampled_arms_record_their_seeds_and_a_replicate_stands_beside_the_stage(lab):

@@ -7,26 +7,20 @@ import numpy as np
 
 from editledger.adapters.factors import Adapter
 from editledger.errors import BadInput
-from editledger.models.architectures import in_block
+from editledger.models.architectures import in_block, is_experts
 from editledger.models.checkpoint import Checkpoint
+from editledger.models.families import FAMILIES
 from editledger.models.stored import Array
-
-# llama.cpp's converter rearranges some families' weights, so only those whose layout is known are named.
-_ARCHITECTURES = {
-    **{family: family for family in ("gpt2", "llama", "qwen2", "qwen3", "gemma2", "gemma3", "gemma4")},
-    "mistral": "llama",
-    "gemma3_text": "gemma3",
-    "gemma4_text": "gemma4",
-}
 
 
 def gguf_architecture(checkpoint: Checkpoint) -> str:
-    if (family := checkpoint.config.get("model_type")) not in _ARCHITECTURES:
+    if not checkpoint.architecture.family.gguf:
+        known = ", ".join(name for name, family in FAMILIES.items() if family.gguf)
         raise BadInput(
-            f"GGUF adapters are written for {', '.join(_ARCHITECTURES)}, and this base is {family}. "
+            f"GGUF adapters are written for {known}, and this base is {checkpoint.architecture.model_type}. "
             "Export it as PEFT, and use llama.cpp's convert_lora_to_gguf.py."
         )
-    return _ARCHITECTURES[family]
+    return checkpoint.architecture.family.gguf
 
 
 def gguf_bytes(adapter: Adapter, checkpoint: Checkpoint) -> bytes:
@@ -44,7 +38,8 @@ def gguf_bytes(adapter: Adapter, checkpoint: Checkpoint) -> bytes:
     writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
     writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, 0)  # so that the update is b @ a at any rank
     for path, factors in adapter.items():
-        if not (name := names.get_name(path.replace("language_model.", ""))):
+        name = names.get_name(path.replace("language_model.", ""))
+        if not name or is_experts(path):
             raise BadInput(f"llama.cpp's {architecture} has no matrix for {path}. Export this adapter as PEFT.")
         if not in_block(path) and (architecture.startswith("gemma") or "lm_head.weight" not in checkpoint.tensors):
             raise BadInput("llama.cpp cannot adapt an lm_head that is tied to the embeddings. Export it as PEFT.")
@@ -52,7 +47,8 @@ def gguf_bytes(adapter: Adapter, checkpoint: Checkpoint) -> bytes:
         for side, values in ("a", factors.a), ("b", b):
             writer.add_tensor(f"{name}.weight.lora_{side}", np.ascontiguousarray(values, np.float32))
     with TemporaryDirectory() as folder:
-        writer.write_header_to_file(file := Path(folder) / "adapter.gguf")
+        file = Path(folder) / "adapter.gguf"
+        writer.write_header_to_file(file)
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
         writer.close()

@@ -1,13 +1,14 @@
 """The attention that transformers' blocks call. It hands over to whichever scheduler is running."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 
 NAME = "editledger"
@@ -15,7 +16,7 @@ NAME = "editledger"
 
 @dataclass(frozen=True)
 class Kernel:
-    """One layer's attention. Masks are additive."""
+    """Computes one layer's attention, with its scale and its softcap. Masks are additive."""
 
     scale: float
     cap: float | None
@@ -47,12 +48,17 @@ def scheduled_by(scheduler: Scheduler) -> Iterator[None]:
         _running.reset(token)
 
 
+def chosen_kernels() -> AbstractContextManager[None]:
+    """All but cuDNN's attention, which plans anew for each shape, where a tree has a new shape at nearly every call."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+
+
 def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.zeros(visible.shape, dtype=dtype, device=visible.device).masked_fill_(~visible, -torch.inf)
 
 
 def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: Any, **options: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
 ) -> tuple[Tensor, None]:
     kernel = Kernel(options.get("scaling") or query.shape[-1] ** -0.5, options.get("softcap"))
     return _running.get()(module.layer_idx, query, key, value, kernel), None

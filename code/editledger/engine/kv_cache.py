@@ -1,9 +1,8 @@
 """Where rows keep their keys and values while they are decoded."""
 
-import inspect
+import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -15,30 +14,38 @@ from editledger.engine.prefix_cache import PrefixCache, RowGrid
 from editledger.engine.score import forks, next_token
 from editledger.engine.tree import Tree
 from editledger.engine.updates import Updates
-from editledger.engine.walk import Cache, Context, State, Walk
+from editledger.engine.walk import Cache, State, Walk
+from editledger.models.stored import Array
 from editledger.models.tokens import Ids
 
 _MOST_ROWS = 1024
+_STATES = 4
+"""Copies of the hidden states during a prefill: embeddings, the shared blocks' output, an arm's before and after."""
 
 
 class KvCache:
-    """Allocated once, for what follows the prefix. A sliding layer's slot is a ring as long as its window."""
+    """Keys and values of every row that is being decoded, for the tokens after the shared prefix.
+
+    It is allocated once. Each row has a ring in each layer: as long as the longest sequence, or in a sliding layer
+    as its window. Place s of a ring holds the latest position that equals s modulo the ring's length.
+    """
 
     def __init__(self, engine: Engine, updates: Updates, prompts: Sequence[Ids], length: int) -> None:
         self.engine, self.updates = engine, updates
-        self.prefix = prefix = PrefixCache(engine, updates.arms, prompts)
-        self.rings = [min(length - len(prefix), window or length) for window in engine.windows]
-        self.capacity = max(1, min(len(prompts), _MOST_ROWS // updates.arms, self._fitting(length)))
+        self.prefix = PrefixCache(engine, updates.arms, prompts)
+        self.rings = [min(length - len(self.prefix), window or length) for window in engine.windows]
+        fitting = self._fitting(max(map(len, prompts)))
+        self.capacity = max(1, min(len(prompts), _MOST_ROWS // updates.arms, fitting))
         """In prompts, each with a row for every arm."""
-        self.arms = self.prompts = self.lengths = engine.tensor(np.empty(0, np.int64))
-        """Of each row. A length leaves out the prefix."""
+        self.arms, self.prompts, self.lengths = np.empty((3, 0), np.int64)
+        """Of each row: its arm, its prompt's number, and its tokens after the prefix."""
         self._joined = 0
         self._cache: Cache = {}
-        if prefix:
-            for arm, state in enumerate(self._prefill(Walk(engine, Tree([prefix.tokens])))):
-                prefix.hold(arm, state.cache)
+        if self.prefix:
+            for _ in self._prefill(Walk(engine, Tree([self.prefix.tokens])), self.prefix.hold):
+                pass
 
-    def _fitting(self, length: int) -> int:
+    def _fitting(self, longest_prompt: int) -> int:
         """How many prompts the spare memory holds."""
         engine, arms, shared = self.engine, self.updates.arms, len(self.prefix)
 
@@ -46,133 +53,118 @@ class KvCache:
             return sum(width * positions[layer] for layer, width in engine.kv_widths.items()) * engine.dtype.itemsize
 
         logits = 3 * 4 * engine.tokens.vocabulary
-        # Weights over the prefix stand five times by row and, if each prompt has one row left, once for every arm.
-        weights = (5 + arms) * 4 * engine.config.num_attention_heads * shared
-        # While prompts join, the shared blocks and one arm hold their keys and values at full length.
-        joining = 2 * cached([1] * len(engine.blocks))
+        # A row's attention weights over the prefix stand five times in float32, and once more in each arm's grid.
+        weights = (5 + arms) * 4 * engine.heads * shared
+        # A token that joins has its hidden states, and keys and values in one layer and in those that others read.
+        lenders = {source for layer, source in enumerate(engine.kv_source) if source != layer}
+        widths = (2 + 2 * len(lenders)) * max(engine.kv_widths.values()) + _STATES * engine.hidden_size
+        joining = widths * engine.dtype.itemsize
         spare = engine.spare_bytes() - arms * cached(self.prefix.kept) - joining * shared
-        return int(spare // (arms * (cached(self.rings) + logits + weights) + joining * (length - shared)))
+        each = arms * (cached(self.rings) + logits + weights) + joining * (longest_prompt - shared)
+        return spare // each
 
     def room(self) -> int:
         """Prompts that may join now. They wait for company, since a prefill of a few is slow."""
-        free = self.capacity - -(-len(self.arms) // self.updates.arms)
+        free = self.capacity - math.ceil(len(self.arms) / self.updates.arms)
         return free if 4 * free >= self.capacity else 0
 
-    def _prefill(self, walk: Walk, context: Callable[[int], Context | None] = lambda _: None) -> Iterator[State]:
-        """Each arm's last state, with every layer's keys and values."""
-        walk.context = context(0)
-        for arm, state in enumerate(forks(walk, self.updates, keep=True)):
-            walk.context = context(arm)
-            yield walk.advance(state, len(self.engine.blocks), self.updates.of_arm(arm), keep=True)
+    def _prefill(
+        self, walk: Walk, hold: Callable[[Sequence[int], int, Tensor], None], *, after_prefix: bool = False
+    ) -> Iterator[State]:
+        """Each arm's last state. `hold` is shown each layer's keys and values, with the arms whose they are."""
+        updates = self.updates
+
+        def follow(arm: int) -> None:
+            walk.context = partial(self.prefix.context, arm, walk.tree.size) if after_prefix else None
+
+        follow(0)
+        together = [arm for arm in range(updates.arms) if arm not in updates.apart]
+        for arm, state in enumerate(forks(walk, updates, partial(hold, together))):
+            follow(arm)
+            yield walk.advance(state, len(self.engine.blocks), updates.of_arm(arm), sink=partial(hold, [arm]))
 
     def join(self, prompts: Sequence[Ids]) -> Tensor:
         """Add rows, arm by arm, and return their scores for the first new token."""
-        engine, updates, prefix = self.engine, self.updates, self.prefix
+        engine, updates, shared = self.engine, self.updates, len(self.prefix)
         tree = Tree(prompts)
-        paths = [path[len(prefix) :] for path in tree.paths]
-        lengths = np.array([len(path) for path in paths])
-        nodes = np.stack([np.pad(path, (0, lengths.max() - len(path))) for path in paths])
-        held = {}
-        for ring in set(self.rings):  # place s of a ring holds the latest position that equals s modulo its length
-            places = np.arange(min(ring, lengths.max()))
-            latest = places + ring * np.maximum(0, (lengths[:, None] - 1 - places) // ring)
-            held[ring] = engine.tensor(np.take_along_axis(nodes, latest, 1))
+        paths = [path[shared:] for path in tree.paths]
+        ring_nodes = {ring: engine.tensor(_ring_nodes(paths, ring)) for ring in set(self.rings)}
 
-        walk, scores = Walk(engine, tree, np.arange(len(prefix), tree.size)), []
-        numbers = engine.tensor(self._joined + np.arange(len(prompts)))
+        def hold(arms: Sequence[int], layer: int, stored: Tensor) -> None:
+            if layer not in self._cache:
+                shape = 2, self.capacity * updates.arms, stored.shape[1], self.rings[layer], stored.shape[3]
+                self._cache[layer] = stored.new_zeros(shape)
+            nodes = ring_nodes[self.rings[layer]].to(stored.device)
+            gathered = stored.index_select(2, nodes.flatten()).unflatten(2, nodes.shape).transpose(1, 2)
+            for arm in arms:
+                first = len(self.arms) + arm * len(prompts)
+                self._cache[layer][:, first : first + len(prompts), :, : nodes.shape[1]] = gathered
+
+        walk = Walk(engine, tree, np.arange(shared, tree.size))
+        ends = [path[-1] - shared for path in paths]
+        scores = [
+            next_token(engine, torch.cat(state.hidden, 1)[0, ends], updates, arm)
+            for arm, state in enumerate(self._prefill(walk, hold, after_prefix=True))
+        ]
+        self.arms = np.append(self.arms, np.repeat(range(updates.arms), len(prompts)))
+        self.prompts = np.append(self.prompts, np.tile(self._joined + np.arange(len(prompts)), updates.arms))
+        self.lengths = np.append(self.lengths, [len(path) for path in paths] * updates.arms)
         self._joined += len(prompts)
-        for arm, state in enumerate(self._prefill(walk, lambda arm: partial(prefix.context, arm, tree.size))):
-            rows = slice(len(self.arms), len(self.arms) + len(prompts))
-            for layer, stored in state.cache.items():
-                if layer not in self._cache:
-                    shape = 2, self.capacity * updates.arms, stored.shape[1], self.rings[layer], stored.shape[3]
-                    self._cache[layer] = stored.new_zeros(shape)
-                index = held[self.rings[layer]]
-                gathered = stored.index_select(2, index.flatten()).unflatten(2, index.shape)
-                self._cache[layer][:, rows, :, : index.shape[1]] = gathered.transpose(1, 2)
-            last = torch.cat(state.hidden, 1)[0, [path[-1] - len(prefix) for path in paths]]
-            scores.append(next_token(engine, last, updates, arm))
-            self.arms = torch.cat([self.arms, engine.tensor([arm] * len(prompts))])
-            self.prompts = torch.cat([self.prompts, numbers])
-            self.lengths = torch.cat([self.lengths, engine.tensor(lengths)])
         return torch.cat(scores)
 
     def step(self, tokens: Tensor) -> Tensor:
-        engine, prefix, longest = self.engine, self.prefix, int(self.lengths.max()) + 1
-        rows, positions = torch.arange(len(tokens), device=engine.device), self.lengths + len(prefix)
-        grid = RowGrid(self.arms, self.prompts) if prefix else None
-        views = {}
-        for window, ring in set(zip(engine.windows, self.rings, strict=True)):
-            own = torch.arange(min(ring, longest), device=engine.device) <= self.lengths[:, None]
+        """Append a token to each row, and return their next scores."""
+        engine, prefix = self.engine, self.prefix
+        longest = int(self.lengths.max()) + 1
+        lengths = engine.tensor(self.lengths)
+        positions = lengths + len(prefix)
+
+        @cache
+        def view(window: int | None, ring: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+            """Each row's number, its place in the ring, and its mask over the prefix and the ring."""
+            own = torch.arange(min(ring, longest), device=engine.device) <= lengths[:, None]
             visible = torch.cat([prefix.visible(window, positions), own], 1)
-            views[window] = self.lengths % ring, additive(visible, engine.dtype)[:, None, None]
+            mask = additive(visible, engine.dtype)[:, None, None]
+            return torch.arange(len(tokens), device=device), (lengths % ring).to(device), mask.to(device)
+
+        grid = cache(partial(RowGrid, self.arms, self.prompts))
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, kernel: Kernel) -> Tensor:
-            places, mask = views[engine.windows[layer]]
             stored = self._cache[engine.kv_source[layer]]
-            if engine.kv_source[layer] == layer:
-                stored[0, rows, :, places], stored[1, rows, :, places] = k[:, :, 0], v[:, :, 0]
+            rows, places, mask = view(engine.windows[layer], self.rings[layer], stored.device)
+            if engine.owns_cache(layer):
+                stored[0, rows, :, places] = k[:, :, 0]
+                stored[1, rows, :, places] = v[:, :, 0]
             own = stored[:, : len(rows), :, :longest]
             # The query heads of one key head stand in for a sequence of queries.
-            q = q[:, :, 0].unflatten(1, (stored.shape[2], -1))
-            seen = prefix.attend(layer, grid, q, own, mask, kernel) if grid else kernel(q, own[0], own[1], mask)
-            return seen.flatten(1, 2)[:, None]
+            queries = q[:, :, 0].to(stored.device).unflatten(1, (stored.shape[2], -1))
+            if prefix:
+                seen = prefix.attend(layer, grid(stored.device), queries, own, mask, kernel)
+            else:
+                seen = kernel(queries, own[0], own[1], mask)
+            return seen.flatten(1, 2)[:, None].to(q.device)
 
-        with engine.hooked(self.updates.of_rows(self.arms)), scheduled_by(attend):
+        with engine.hooked(self.updates.of_rows(engine.tensor(self.arms))), scheduled_by(attend):
             scores = engine.forward(tokens[:, None], positions[:, None])[:, 0]
         self.lengths = self.lengths + 1
         return scores
 
     def keep(self, rows: list[int]) -> None:
         """Only these rows go on, in this order. Those that keep their place are not copied."""
-        if moved := [(new, old) for new, old in enumerate(rows) if new != old]:
-            new, old = self.engine.tensor(moved).T
+        moved = [(new, old) for new, old in enumerate(rows) if new != old]
+        if moved:
+            pairs = self.engine.tensor(moved).T
             for stored in self._cache.values():
+                new, old = pairs.to(stored.device)
                 stored[:, new] = stored[:, old]
         self.arms, self.prompts, self.lengths = self.arms[rows], self.prompts[rows], self.lengths[rows]
 
 
-class PlainCache:
-    """A left-padded batch on the model's own cache. It runs until its last row ends."""
-
-    def __init__(self, engine: Engine, updates: Updates, prompts: Sequence[Ids], length: int) -> None:
-        self.engine, self.updates = engine, updates
-        row_bytes = 2 * len(engine.blocks) * engine.config.hidden_size * length * engine.dtype.itemsize
-        self._capacity = max(1, min(256, engine.spare_bytes() // row_bytes) // updates.arms)
-        self._keyword = "cache" if "cache" in inspect.signature(engine.model.forward).parameters else "past_key_values"
-        self._alive: list[int] = []
-
-    def room(self) -> int:
-        return 0 if self._alive else self._capacity
-
-    def join(self, prompts: Sequence[Ids]) -> Tensor:
-        width, arms = max(map(len, prompts)), self.updates.arms
-        padded = self.engine.tensor([[-1] * (width - len(prompt)) + prompt for prompt in prompts] * arms)
-        self._arms = self.engine.tensor(np.repeat(range(arms), len(prompts)))
-        self._mask, self._alive = (padded >= 0).long(), list(range(len(padded)))
-        self._cache: Any = None
-        return self._forward(padded.clamp(min=0))
-
-    def step(self, tokens: Tensor) -> Tensor:
-        self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
-        column = tokens.new_zeros(len(self._mask), 1)
-        column[self._alive, 0] = tokens
-        return self._forward(column)
-
-    def keep(self, rows: list[int]) -> None:
-        self._alive = [self._alive[row] for row in rows]
-
-    def _forward(self, tokens: Tensor) -> Tensor:
-        positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
-        with self.engine.hooked(self.updates.of_rows(self._arms)):
-            output = self.engine.model(
-                input_ids=tokens,
-                attention_mask=self._mask,
-                position_ids=positions,
-                use_cache=True,
-                logits_to_keep=1,
-                **{self._keyword: self._cache},
-            )
-        self._cache = getattr(output, self._keyword)
-        scores: Tensor = output.logits[self._alive, -1]
-        return scores
+def _ring_nodes(paths: Sequence[Array], ring: int) -> Array:
+    """For each path and place of a ring, the node that belongs there. Places past a path's end hold any node."""
+    nodes = np.empty((len(paths), min(ring, max(map(len, paths)))), np.int64)
+    for own, path in zip(nodes, paths, strict=True):
+        own[:] = path[-1]
+        latest = np.arange(max(0, len(path) - ring), len(path))
+        own[latest % ring] = path[latest]
+    return nodes

@@ -55,7 +55,10 @@ def _add_visit(sums: dict[str, Tensor], visit: Visit, updates: Updates, modules:
 
 
 def _accumulate(sums: dict[str, Tensor], path: str, x: Tensor, counts: Tensor) -> None:
-    rows = x.float() * counts.to(x.device).sqrt()[:, None]
+    rows = x.float() * counts.sqrt()[:, None]
+    product = rows.T @ rows
+    if not product.is_cuda:  # Apple's MPS has no float64
+        product = product.cpu()
     if path not in sums:
-        sums[path] = rows.new_zeros((rows.shape[1], rows.shape[1]), dtype=torch.float64)
-    sums[path] += rows.T @ rows
+        sums[path] = torch.zeros_like(product, dtype=torch.float64)
+    sums[path] += product

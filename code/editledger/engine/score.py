@@ -1,5 +1,6 @@
 """Teacher-forced scoring: chosen positions of many sequences, under every arm."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -11,7 +12,7 @@ from torch import Tensor
 from editledger.engine.core import HEAD, Engine
 from editledger.engine.tree import Tree, forests
 from editledger.engine.updates import Updates
-from editledger.engine.walk import State, Walk, walk
+from editledger.engine.walk import Sink, State, Walk, walk
 from editledger.errors import InvalidRun
 from editledger.models.stored import Array
 from editledger.models.tokens import Ids
@@ -31,22 +32,25 @@ class Visit:
 
 
 def visits(engine: Engine, sequences: Sequence[Ids], positions: Sequence[Sequence[int]]) -> Iterator[Visit]:
+    """Trees of bounded size that together hold the wanted positions."""
     first = np.cumsum([0, *map(len, positions)])
     wanted = [i for i, at in enumerate(positions) if len(at)]
     engine.tokens.admit(sequences[i] for i in wanted)
-    needed = [sequences[i][: max(positions[i]) + 1] for i in wanted]
-    for group in forests(needed, engine.tree_tokens):
-        tree = Tree([needed[i] for i in group])
-        members = [wanted[i] for i in group]
-        at = np.concatenate([path[list(positions[i])] for path, i in zip(tree.paths, members, strict=True)])
-        points = np.concatenate([np.arange(first[i], first[i + 1]) for i in members])
-        yield Visit(walk(engine, tree), points, *np.unique(at, return_inverse=True))
+    needed = {i: sequences[i][: max(positions[i]) + 1] for i in wanted}
+    for table in False, True:  # under different rotary tables, not even a prefix is shared
+        alike = [i for i in wanted if engine.past_switch(len(needed[i])) == table]
+        for group in forests([needed[i] for i in alike], engine.tree_tokens):
+            members = [alike[i] for i in group]
+            tree = Tree([needed[i] for i in members])
+            at = np.concatenate([path[list(positions[i])] for path, i in zip(tree.paths, members, strict=True)])
+            points = np.concatenate([np.arange(first[i], first[i + 1]) for i in members])
+            yield Visit(walk(engine, tree), points, *np.unique(at, return_inverse=True))
 
 
-def forks(walk: Walk, updates: Updates, *, keep: bool = False) -> list[State]:
+def forks(walk: Walk, updates: Updates, sink: Sink | None = None) -> list[State]:
     """For each arm, the state from which it runs alone."""
     start = walk.start()
-    trunk = walk.advance(start, updates.fork, updates.of_arm(0), keep=keep)
+    trunk = walk.advance(start, updates.fork, updates.of_arm(0), sink=sink)
     return [start if arm in updates.apart else trunk for arm in range(updates.arms)]
 
 
@@ -62,7 +66,8 @@ def head_batches(engine: Engine, rows: Array) -> Iterator[tuple[slice, Array, Te
     """Few enough states to project on the vocabulary at once, the points on them, and each point's row there."""
     order = np.argsort(rows, kind="stable")
     ordered, count = rows[order], int(rows.max()) + 1
-    step = -(-count // -(-count // engine.head_rows))
+    batches = math.ceil(count / engine.head_rows)
+    step = math.ceil(count / batches)
     for first in range(0, count, step):
         points = order[slice(*np.searchsorted(ordered, [first, first + step]))]
         yield slice(first, first + step), points, engine.tensor(rows[points] - first)

@@ -1,75 +1,77 @@
-"""Load a base, and prove the fast path against its plain forward pass before trusting it."""
+"""Load a base, and prove the fast path against stock transformers before trusting it."""
 
-from dataclasses import replace
+import gc
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from editledger.engine import attention
 from editledger.engine.core import Engine
-from editledger.engine.tree import Tree
-from editledger.engine.walk import PlainWalk, Walk
+from editledger.engine.probe import Probe
+from editledger.engine.structure import obstacle, rotary_switch
+from editledger.errors import LedgerError, Unfinished
 from editledger.models.checkpoint import Checkpoint
+from editledger.models.devices import ran_out
 from editledger.models.kernels import tune_kernels
-from editledger.models.loading import choose_device, load_model
+from editledger.models.loading import load_model
+from editledger.models.skeleton import gist, unsupported
 from editledger.models.tokens import Tokens
 from editledger.record.files import Json
 
-_TOLERANCE = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
-"""Of a state's length."""
-
 
 def start_engine(checkpoint: Checkpoint, dtype: str, device: str | None = None) -> Engine:
-    engine = Engine(load_model(checkpoint, dtype, choose_device(device)), checkpoint, Tokens(checkpoint))
-    with torch.no_grad():  # packed weights that inference mode made could serve no backward pass
-        engine.plain = _obstacle(engine) or _disagreement(engine)
-    if engine.plain:
-        engine.model.config._attn_implementation = "eager"
-    return engine
+    """The token tree with tuned kernels if it agrees with stock transformers, and otherwise stock transformers."""
+    try:
+        # Not inference mode: weights that were packed in it could serve no backward pass.
+        with torch.no_grad(), attention.chosen_kernels():
+            return _start(checkpoint, dtype, device)
+    except (MemoryError, RuntimeError) as error:
+        if not ran_out(error):
+            raise
+        raise Unfinished("Memory ran out just after the base was loaded. Free some, and repeat the command.") from None
 
 
 def describe(engine: Engine) -> Json:
-    name = torch.cuda.get_device_name(engine.device) if engine.device.type == "cuda" else engine.device.type
+    """For the record: where and how the base runs."""
+    names = [torch.cuda.get_device_name(own) if own.type == "cuda" else own.type for own in engine.devices]
     path = f"plain batches, since {engine.plain}" if engine.plain else "token tree"
-    return {"device": name, "dtype": str(engine.dtype).removeprefix("torch."), "engine": path}
+    dtype = str(engine.dtype).removeprefix("torch.")
+    return {"device": " + ".join(names), "dtype": dtype, "engine": path} | engine.checkpoint.ignored_decoding
 
 
-def _obstacle(engine: Engine) -> str | None:
-    """What a short comparison could not reveal."""
-    if odd := set(engine.layer_types) - {"full_attention", "sliding_attention"}:
-        return f"it has {min(odd)} layers"
-    if any(f"'{kind}'" in str(getattr(engine.config, "rope_parameters", "")) for kind in ("dynamic", "longrope")):
-        return "its rotary positions depend on the length of the batch"
-    return None
-
-
-def _disagreement(engine: Engine) -> str | None:
-    """Each block starts from the plain pass's own state, since a deep model can amplify mere rounding."""
-    words = engine.tokens.raw(["The old road by the river"])[0][:6]
-    tree = Tree(sequences := [words + words[1:4], words + words[:0:-1][:3]])
-    plain = PlainWalk(engine, tree)
-    paths = [engine.architecture.site(layer, "block") for layer in range(len(engine.blocks))]
-    taps, states = plain.capture(paths, plain.nodes)
-    plain.current = engine.tensor(np.concatenate(tree.paths))
-    with engine.hooked(taps):
-        logits = engine.forward(engine.tensor(sequences), engine.tensor(tree.depth[np.stack(tree.paths)]))
-
+def _start(checkpoint: Checkpoint, dtype: str, device: str | None) -> Engine:
+    engine, probe = _stock(checkpoint, dtype, device)
+    engine.plain = obstacle(engine)
+    if engine.plain:
+        probe.choose_plain_ways(engine, fused=_has_fused_attention(engine))
+        return engine
     tune_kernels(engine.modules[engine.architecture.blocks], engine.model.get_output_embeddings(), engine.dtype)
-    engine.model.config._attn_implementation = attention.NAME
-    walk, gaps = Walk(engine, tree), []
+    engine.use_attention(attention.NAME)
+    disagreement = probe.tree_disagreement(engine)
+    if not disagreement:
+        return engine
+    del engine  # tuning has let go of the stock weights, and the fault may lie in it
+    gc.collect()
+    engine, probe = _stock(checkpoint, dtype, device)
+    engine.plain = disagreement
+    probe.choose_plain_ways(engine, fused=False)
+    return engine
+
+
+def _stock(checkpoint: Checkpoint, dtype: str, device: str | None) -> tuple[Engine, Probe]:
+    engine = Engine(load_model(checkpoint, dtype, device), checkpoint, Tokens(checkpoint))
     try:
-        state = walk.start()
-        for layer, path in enumerate(paths):
-            state = walk.advance(state, layer + 1, keep=True)
-            gaps.append(_gap(state.hidden[0][0], states[path]))
-            state = replace(state, hidden=[states[path][None]])
-        gaps.append(_gap(engine.logits(states[paths[-1]])[plain.current], logits.flatten(0, 1)))
-    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        return f"its blocks cannot run as a tree ({type(error).__name__})"
-    engine.kv_widths = {layer: stored[:, :, 0].numel() for layer, stored in state.cache.items()}
-    return None if max(gaps) <= _TOLERANCE[engine.dtype] else f"a tree's states were off by {max(gaps):.1e}"
+        probe = Probe(engine)
+        reason = probe.unusable(engine)
+        if not reason:
+            engine.rotary_switch = rotary_switch(engine)
+    except Exception as error:  # it is the model's own code that runs here
+        if ran_out(error) or isinstance(error, LedgerError):
+            raise
+        reason = f"its forward pass fails on plain text ({gist(error)})"
+    if reason:
+        raise unsupported(checkpoint, reason)
+    return engine, probe
 
 
-def _gap(ours: Tensor, theirs: Tensor) -> float:
-    return float(((ours.float() - theirs.float()).norm(dim=1) / theirs.float().norm(dim=1)).mean().nan_to_num(1))
+def _has_fused_attention(engine: Engine) -> bool:
+    return bool(getattr(engine.model, "_supports_sdpa", False))

@@ -16,7 +16,10 @@ def tagged(token: int, tag: int) -> int:
 
 
 class Tree:
-    """Nodes are numbered depth first, so the descendants of node j are those from j up to `end[j]`."""
+    """Holds a node for each distinct prefix of its sequences, with its token, its depth and a sequence that owns it.
+
+    Nodes are numbered depth first, so the descendants of node j are those from j up to `end[j]`.
+    """
 
     def __init__(self, sequences: Sequence[Ids]) -> None:
         self.paths: list[Array] = [np.empty(0, np.int64)] * len(sequences)
@@ -29,14 +32,13 @@ class Tree:
             shared = shared_length(previous, tokens)
             new = slice(count, count + len(tokens) - shared)
             self.end[path[shared:]] = count
-            self.token[new], self.depth[new], self.owner[new] = (
-                tokens[shared:],
-                range(shared, len(tokens)),
-                index,
-            )
+            self.token[new] = tokens[shared:]
+            self.depth[new] = range(shared, len(tokens))
+            self.owner[new] = index
             self.paths[index] = path = np.concatenate([path[:shared], np.arange(new.start, new.stop)])
             previous, count = tokens, new.stop
-        self.end[path] = self.size = count
+        self.end[path] = count
+        self.size = count
         self.token = self.token[:count] % _TAG
 
     def seen_by(self, nodes: Array) -> Array:

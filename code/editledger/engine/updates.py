@@ -9,11 +9,14 @@ from torch import Tensor
 
 from editledger.adapters.factors import Adapter, stack
 from editledger.engine.core import Engine, Hook
-from editledger.models.architectures import in_block
+from editledger.models.architectures import layer_of
 
 
 class Updates:
-    """Each arm is the champion joined with its increment. Arms in `apart` share no block with the others."""
+    """Holds every arm's factors on the device, and makes the hooks that apply them.
+
+    Each arm is the champion joined with its increment. Arms in `apart` share no block with the others.
+    """
 
     def __init__(
         self,
@@ -35,8 +38,10 @@ class Updates:
             for arm, adapter in enumerate(adapters):
                 if factors := adapter.get(path):
                     a[arm, : factors.rank], b[arm, : factors.rank] = factors.a, factors.b.T
-            if (place := in_block(path)) and ((a != a[0]).any() or (b != b[0]).any()):
-                self.fork = min(self.fork, place[0])
+            layer = layer_of(path)
+            differ = (a != a[0]).any() or (b != b[0]).any()
+            if layer is not None and differ:
+                self.fork = min(self.fork, layer)
             with torch.inference_mode(False):  # or else no backward pass could use them
                 self._factors[path] = engine.tensor(a), engine.tensor(b)
 
@@ -45,7 +50,11 @@ class Updates:
 
     def of_rows(self, arms: Tensor) -> list[Hook]:
         """One product serves all arms; each row of the batch keeps its own arm's columns."""
-        own = torch.nn.functional.one_hot(arms, self.arms).repeat_interleave(self._rank, 1).float()[:, None]
+        own = (
+            (arms[:, None] == torch.arange(self.arms, device=arms.device))
+            .repeat_interleave(self._rank, 1)
+            .float()[:, None]
+        )
         return [(path, partial(_add, a.flatten(0, 1), b.flatten(0, 1), own)) for path, (a, b) in self._factors.items()]
 
 
@@ -53,7 +62,7 @@ def _add(a: Tensor, b: Tensor, own: Tensor | None, x: Tensor, y: Tensor) -> Tens
     # As PEFT does: the update is computed and added in float32, and the sum is rounded.
     fired = x.float() @ a.T
     if own is not None:
-        fired *= own
+        fired = fired.view(len(own), -1, len(a)) * own  # some blocks flatten their rows and tokens into one axis
     rows = y.float().flatten(0, -2)
     add = rows.addmm if y.requires_grad else rows.addmm_
     return add(fired.flatten(0, -2), b).view(y.shape).to(y.dtype)

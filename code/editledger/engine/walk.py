@@ -19,10 +19,15 @@ Cache = dict[int, Tensor]
 """By layer: keys and values as [2, heads, nodes, size]."""
 Context = Callable[[int], Tensor | None]
 """For a layer, a new cache that holds the ancestors which a walk does not run."""
+Sink = Callable[[int, Tensor], None]
+"""Is shown each layer's cache once it is whole, and copies what it needs."""
+Masks = dict[tuple[tuple[int, ...], bytes], Tensor]
+"""By their shape and content. Along one path, most tiles have the same."""
 
 _TILE = 256
 """The most queries that attend together. Their mask is this wide and as long as their path."""
-_KEPT_MASK = 512
+_WHOLE_MASK = 512
+"""A longer mask is held without its first columns, which hide nothing."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class State:
 
 
 class Walk:
-    """Runs `nodes` of a tree."""
+    """Runs `nodes` of a tree through the blocks, in chunks, and makes hooks that read or change chosen nodes."""
 
     def __init__(self, engine: Engine, tree: Tree, nodes: Array | None = None, context: Context | None = None) -> None:
         self.engine, self.tree = engine, tree
@@ -48,10 +53,13 @@ class Walk:
     def start(self) -> State:
         if not self._chunks and len(self.nodes):
             parts = np.array_split(self.nodes, -(-len(self.nodes) // self.engine.chunk_tokens))
-            self._chunks = [_Chunk(self.engine, self.tree, nodes) for nodes in parts]
+            masks: Masks = {}
+            self._chunks = [_Chunk(self.engine, self.tree, nodes, masks) for nodes in parts]
         return State(0, [chunk.embeddings for chunk in self._chunks])
 
-    def advance(self, state: State, stop: int, hooks: Sequence[Hook] = (), *, keep: bool = False) -> State:
+    def advance(
+        self, state: State, stop: int, hooks: Sequence[Hook] = (), *, keep: bool = False, sink: Sink | None = None
+    ) -> State:
         """Run the blocks before `stop`. With `keep`, the state holds every layer's keys and values."""
         engine = self.engine
         hidden, cache = list(state.hidden), dict(state.cache)
@@ -62,13 +70,15 @@ class Walk:
                     hidden[i] = hook(hidden[i], hidden[i])
         with engine.hooked(hooks):
             for layer in range(state.layer, stop):
-                if self.context and (earlier := self.context(layer)) is not None:
-                    cache[layer] = earlier
+                ancestors = self.context(layer) if self.context else None
+                if ancestors is not None:
+                    cache[layer] = ancestors
                 for i, chunk in enumerate(self._chunks):
                     self.current = chunk.nodes
-                    args, kwargs = chunk.calls[layer]
                     with scheduled_by(partial(chunk.attend, cache)):
-                        hidden[i] = engine.blocks[layer](hidden[i], *args, **kwargs)
+                        hidden[i] = engine.run_block(layer, hidden[i], chunk.calls[layer])
+                if sink and layer in cache:
+                    sink(layer, cache[layer])
                 if not keep and layer not in engine.kv_source[layer + 1 :]:
                     cache.pop(layer, None)
         return State(stop, hidden, cache)
@@ -108,8 +118,10 @@ class Walk:
         def hook(_: Tensor, y: Tensor) -> Tensor:
             if vectors.shape[1] != y.shape[-1]:
                 raise BadInput(f"{path} writes {y.shape[-1]} dimensions, and the vectors have {vectors.shape[1]}.")
-            with_zero = torch.nn.functional.pad(vectors.to(y.device).float(), (0, 0, 0, 1))  # slot -1 adds nothing
-            return (y.float() + with_zero[slots[self.current].to(y.device)].view(y.shape)).to(y.dtype)
+            with_zero = torch.nn.functional.pad(
+                vectors.to(y.device, torch.float32), (0, 0, 0, 1)
+            )  # slot -1 adds nothing
+            return (y.float() + with_zero[slots[self.current]].view(y.shape)).to(y.dtype)
 
         return path, hook
 
@@ -119,9 +131,21 @@ class Walk:
         return self.engine.tensor(slots)
 
 
+@dataclass(frozen=True)
+class _View:
+    """The nodes that a tile of queries attends to."""
+
+    seen: slice | Tensor
+    mask: Tensor
+    unmasked: int
+    """How many of the first ones every query sees. The mask begins after them."""
+
+
 class _Chunk:
-    def __init__(self, engine: Engine, tree: Tree, nodes: Array) -> None:
-        self._engine, self._tree = engine, tree
+    """Nodes that pass through a block together. They attend in tiles, so that no mask is as large as the tree."""
+
+    def __init__(self, engine: Engine, tree: Tree, nodes: Array, masks: Masks) -> None:
+        self._engine, self._tree, self._masks = engine, tree, masks
         self.nodes = engine.tensor(nodes)
         self.embeddings, self.calls = engine.block_calls(
             engine.tensor(tree.token[nodes]), engine.tensor(tree.depth[nodes])
@@ -129,47 +153,59 @@ class _Chunk:
         # Most of a tile as wide as its paths is masked. A GPU minds that less than it minds more launches.
         tile = min(_TILE, max(48, tree.depth[nodes].max() // 8)) if self.nodes.is_cpu else _TILE
         self._tiles = np.array_split(nodes, -(-len(nodes) // tile))
-        self._views: dict[tuple[int, int | None], tuple[slice | Tensor, Tensor]] = {}
+        self._views: dict[int | None, list[_View]] = {}
+        """By window, one for each tile. Every layer and arm reuses them."""
 
     def attend(self, cache: Cache, layer: int, q: Tensor, k: Tensor, v: Tensor, kernel: Kernel) -> Tensor:
-        if self._engine.kv_source[layer] == layer:
+        if self._engine.owns_cache(layer):
             if layer not in cache:
                 cache[layer] = k.new_empty(2, k.shape[1], self._tree.size, k.shape[3])
-            cache[layer][0].index_copy_(1, self.nodes, k[0])
-            cache[layer][1].index_copy_(1, self.nodes, v[0])
+            nodes = self.nodes.to(k.device)
+            cache[layer][0].index_copy_(1, nodes, k[0])
+            cache[layer][1].index_copy_(1, nodes, v[0])
         stored = cache[self._engine.kv_source[layer]]
+        window = self._engine.windows[layer]
+        if window not in self._views:
+            self._views[window] = [self._view(nodes, window) for nodes in self._tiles]
         # Each key head is one batch item and its query heads see it unrepeated.
-        grouped = q[0].unflatten(0, (stored.shape[1], -1)).split([len(tile) for tile in self._tiles], 2)
-        outputs = []
-        for tile, queries in enumerate(grouped):
-            seen, mask = self._view(tile, self._engine.windows[layer])
-            both = stored[:, :, seen] if isinstance(seen, slice) else stored.index_select(2, seen)
-            if torch.is_grad_enabled():  # the next chunk writes to the cache, and the backward pass needs it as it is
-                both = both.clone()
-            keys, values = both[:, :, None].expand(-1, -1, queries.shape[1], -1, -1)
-            outputs.append(kernel(queries, keys, values, mask).permute(2, 0, 1, 3))
-        return torch.cat(outputs).flatten(1, 2)[None]
+        grouped = q[0].to(stored.device).unflatten(0, (stored.shape[1], -1))
+        tiles = grouped.split([len(nodes) for nodes in self._tiles], 2)
+        outputs = [
+            _attend(queries, stored, view, kernel) for queries, view in zip(tiles, self._views[window], strict=True)
+        ]
+        return torch.cat(outputs).flatten(1, 2)[None].to(q.device)
 
-    def _view(self, tile: int, window: int | None) -> tuple[slice | Tensor, Tensor]:
-        """The nodes that a tile attends to, and its mask. A window counts depth in the tree, not node numbers."""
-        if view := self._views.get((tile, window)):
-            return view
-        tree, nodes, tensor = self._tree, self._tiles[tile], self._engine.tensor
-        seen = tree.seen_by(nodes)
-        visible_to_all = (seen <= nodes[0]) & (tree.end[seen] > nodes[-1])
+    def _view(self, nodes: Array, window: int | None) -> _View:
+        """A window counts depth in the tree, not node numbers."""
+        tree, engine = self._tree, self._engine
+        seen, unmasked = tree.seen_by(nodes), 0
         if window:
-            within = tree.depth[seen] > tree.depth[nodes].min() - window
-            seen, visible_to_all = seen[within], visible_to_all[within]
-        free = 0 if window else int(visible_to_all.sum())  # the head of the path needs no comparing
-        rest = seen[free:]
+            seen = seen[tree.depth[seen] > tree.depth[nodes].min() - window]
+        elif len(seen) > _WHOLE_MASK:
+            unmasked = int(((seen <= nodes[0]) & (tree.end[seen] > nodes[-1])).sum())
+        rest = seen[unmasked:]
         visible = (rest <= nodes[:, None]) & (nodes[:, None] < tree.end[rest])
         if window:
             visible &= tree.depth[nodes][:, None] - tree.depth[rest] < window
-        mask = torch.nn.functional.pad(additive(tensor(visible), self._engine.dtype), (free, 0))
-        view = slice(seen[0], seen[-1] + 1) if seen[-1] - seen[0] < len(seen) else tensor(seen), mask
-        if len(seen) <= _KEPT_MASK:
-            self._views[tile, window] = view
-        return view
+        content = visible.shape, np.packbits(visible).tobytes()
+        if content not in self._masks:
+            self._masks[content] = additive(engine.tensor(visible), engine.dtype)
+        unbroken = seen[-1] - seen[0] < len(seen)
+        return _View(slice(seen[0], seen[-1] + 1) if unbroken else engine.tensor(seen), self._masks[content], unmasked)
+
+
+def _attend(queries: Tensor, stored: Tensor, view: _View, kernel: Kernel) -> Tensor:
+    if not isinstance(view.seen, slice):
+        both = stored.index_select(2, view.seen.to(stored.device))
+    elif torch.is_grad_enabled():  # the next chunk writes to the cache, and the backward pass needs it as it is
+        both = stored[:, :, view.seen].clone()
+    else:
+        both = stored[:, :, view.seen]
+    mask = view.mask.to(stored.device)
+    if view.unmasked:
+        mask = torch.nn.functional.pad(mask, (view.unmasked, 0))
+    keys, values = both[:, :, None].expand(-1, -1, queries.shape[1], -1, -1)
+    return kernel(queries, keys, values, mask).permute(2, 0, 1, 3)
 
 
 class PlainWalk(Walk):
@@ -178,7 +214,9 @@ class PlainWalk(Walk):
     def start(self) -> State:
         return State()
 
-    def advance(self, state: State, stop: int, hooks: Sequence[Hook] = (), *, keep: bool = False) -> State:
+    def advance(
+        self, state: State, stop: int, hooks: Sequence[Hook] = (), *, keep: bool = False, sink: Sink | None = None
+    ) -> State:
         return State()
 
     def finish(self, state: State, hooks: Sequence[Hook] = (), stop: int | None = None) -> Tensor:
@@ -189,12 +227,13 @@ class PlainWalk(Walk):
         with engine.hooked([*hooks, *taps, (last, _stop)]):
             while paths:
                 rows = max(1, engine.chunk_tokens // len(paths[0]))
-                batch, paths = paths[:rows], paths[rows:]
+                table = engine.past_switch(len(paths[0]))
+                batch = [path for path in paths[:rows] if engine.past_switch(len(path)) == table]
+                paths = paths[len(batch) :]
                 nodes = np.stack([np.pad(path, (0, len(batch[0]) - len(path)), constant_values=-1) for path in batch])
                 self.current = engine.tensor(nodes.ravel())  # padding comes last, where causality hides it
-                positions = engine.tensor(np.arange(nodes.shape[1])).expand(len(batch), -1)
                 with suppress(Enough):
-                    engine.forward(engine.tensor(tree.token[nodes]), positions)
+                    engine.forward(engine.tensor(tree.token[nodes]))
         return found[last]
 
 

@@ -42,6 +42,14 @@ class BaseCache:
             self._tokens[key] = Tokens(checkpoint, base)
         return self._tokens[key]
 
+    def require_runnable(self, base: Base) -> None:
+        """Refuse a base that the engine could not run, without loading it."""
+        checkpoint = self.checkpoint(base)
+        if (checkpoint.digest, base.dtype) not in self._engines:
+            from editledger.models.skeleton import require_runnable
+
+            require_runnable(checkpoint)
+
     def engine(self, base: Base) -> "Engine":
         checkpoint = self.checkpoint(base)
         key = checkpoint.digest, base.dtype

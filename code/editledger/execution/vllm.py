@@ -79,8 +79,9 @@ class Vllm:
 
 def launch_command(launch: Launch) -> list[str]:
     base, checkpoint = launch.base, launch.checkpoint
-    if checkpoint.config.get("model_type") == "gpt2":
-        raise BadInput('vLLM has no adapters for GPT-2. Use kind = "llama.cpp", or run locally.')
+    if not checkpoint.architecture.family.vllm_lora:
+        kind = checkpoint.architecture.model_type
+        raise BadInput(f'vLLM has no adapters for {kind}. Use kind = "llama.cpp", or run locally.')
     # Our copy of a hub model lacks the processor files that vLLM wants of a multimodal one.
     on_hub = checkpoint.folder.name == base.revision
     model = [base.model, "--revision", checkpoint.folder.name] if on_hub else [str(checkpoint.folder)]

@@ -27,8 +27,6 @@ from editledger.recipes.base import Fitted
 from editledger.record.files import sha256_json
 from editledger.schema.protocol import Protocol
 
-WRITERS = ("attn", "mlp")
-
 
 @dataclass(frozen=True)
 class Writer:
@@ -37,7 +35,7 @@ class Writer:
     path: str
     layer: int
     kind: str
-    """attn or mlp."""
+    """attn, mlp or experts."""
     share: float
     """The depth envelope at this layer."""
 
@@ -51,22 +49,12 @@ class Fit:
 
 
 def writers_of(edit: Fitted, checkpoint: Checkpoint) -> list[Writer]:
-    layers = sorted(set(edit.layers or range(checkpoint.layers)))
-    if layers[-1] >= checkpoint.layers:
-        raise BadInput(
-            f"Layer {layers[-1]} is out of range: this model has layers 0-{checkpoint.layers - 1}. Change `layers`."
-        )
+    found, _ = checkpoint.writers(edit.layers or range(checkpoint.layers), edit.writers)
     knots, shares = zip(*sorted(edit.envelope or [(0, 1.0)]), strict=True)
-    writers = [
-        Writer(checkpoint.architecture.writer(layer, kind), layer, kind, share)
-        for layer in layers
-        for kind in WRITERS
-        if kind in edit.writers and (share := float(np.interp(layer, knots, shares)))
-    ]
+    shared = [Writer(own.path, own.layer, own.kind, float(np.interp(own.layer, knots, shares))) for own in found]
+    writers = [writer for writer in shared if writer.share]
     if not writers:
         raise BadInput("The envelope is zero on every chosen layer.")
-    for writer in writers:
-        checkpoint.matrix(writer.path)
     return writers
 
 

@@ -1,5 +1,6 @@
 """A checkpoint as a transformers model, ready for inference."""
 
+import gc
 import logging
 import sys
 from collections.abc import Iterator
@@ -7,22 +8,30 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.utils.logging import set_tqdm_hook
 
-from editledger.errors import BadInput, some
+from editledger.errors import BadInput, Unfinished, some
+from editledger.models.architectures import in_tower
 from editledger.models.checkpoint import Checkpoint
+from editledger.models.devices import choose_devices, free_bytes, ran_out, room_for_weights
+from editledger.models.footprint import gigabytes, nf4_bytes, weight_bytes
+from editledger.models.matrices import NF4_STATE
+from editledger.models.skeleton import (
+    gist,
+    linear_paths,
+    misfit,
+    model_class,
+    refuse_family,
+    require_fitting,
+    skeleton,
+    unsupported,
+)
+from editledger.models.skeleton import model_config as model_config
 
 
 def choose_device(wanted: str | None) -> torch.device:
-    try:
-        device = torch.device(wanted or ("cuda" if torch.cuda.is_available() else "cpu"))
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError):
-        raise BadInput(
-            f"There is no device {wanted!r} here. This machine has cpu{' and cuda' * torch.cuda.is_available()}."
-        ) from None
+    """The first device that a base would be loaded on. A name that this machine lacks is refused."""
+    return choose_devices(wanted)[0]
 
 
 def import_bitsandbytes() -> None:
@@ -39,12 +48,6 @@ def import_bitsandbytes() -> None:
             del sys.modules["kernels"]
 
 
-def model_config(checkpoint: Checkpoint) -> Any:
-    if (kind := checkpoint.config.get("model_type")) not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
-        raise BadInput(f"transformers has no language model of type {kind!r}, and its own code is never run.")
-    return AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
-
-
 @contextmanager
 def _without_progress_bars() -> Iterator[None]:
     before = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
@@ -54,31 +57,93 @@ def _without_progress_bars() -> Iterator[None]:
         set_tqdm_hook(before)
 
 
+def load_model(checkpoint: Checkpoint, dtype: str, device: str | torch.device | None = None) -> Any:
+    """Stock transformers with eager attention, the one that every architecture defines itself by."""
+    refuse_family(checkpoint)
+    weights = weight_bytes(checkpoint, dtype)
+    devices = choose_devices(str(device) if device else None, weights)
+    if weights > sum(map(free_bytes, devices)):
+        gc.collect()  # a base that was loaded before may still be waiting for it
+    free = sum(map(free_bytes, devices))
+    if weights > free:  # past the main memory, the process would be killed with no error to catch
+        raise _no_room(checkpoint, dtype, devices, free)
+    try:
+        model, report = _from_pretrained(checkpoint, dtype, devices)
+    except BadInput:
+        raise
+    except Exception as error:  # transformers reports a checkpoint that it cannot read in many ways
+        if ran_out(error) or "on the CPU or the disk" in str(error):
+            raise _no_room(checkpoint, dtype, devices, free) from None
+        require_fitting(skeleton(checkpoint), checkpoint)
+        raise unsupported(checkpoint, f"transformers cannot load this one ({gist(error)})") from error
+    if len(devices) > 1 and {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()):
+        raise _no_room(checkpoint, dtype, devices, free)
+    require_fitting(model, checkpoint)
+    if report["mismatched_keys"]:
+        raise misfit(checkpoint, [f"another shape to {name}" for name, *_ in sorted(report["mismatched_keys"])])
+    if missing := sorted(name for name in report["missing_keys"] if not in_tower(name)):
+        raise BadInput(f"The checkpoint lacks {some(missing, 3)}, which would be left random.")
+    if checkpoint.quantised:
+        _keep_precision(model, getattr(torch, dtype))
+    return model.eval().requires_grad_(False)
+
+
 @_without_progress_bars()
-def load_model(checkpoint: Checkpoint, dtype: str, device: torch.device) -> Any:
-    """With eager attention, the one that every architecture defines itself by."""
+def _from_pretrained(checkpoint: Checkpoint, dtype: str, devices: list[torch.device]) -> Any:
     config = model_config(checkpoint)
-    if quantised := getattr(config, "quantization_config", None):
-        quantised["bnb_4bit_compute_dtype"] = dtype
+    if checkpoint.quantised:
         import_bitsandbytes()
-    loaded: Any = AutoModelForCausalLM.from_pretrained(
+        config.quantization_config["bnb_4bit_compute_dtype"] = dtype
+        if checkpoint.original == checkpoint.folder:  # our own copies list them rightly
+            config.quantization_config["llm_int8_skip_modules"] = _unquantised(checkpoint)
+    placement: dict[str, Any] = {"device_map": {"": devices[0]}}
+    if len(devices) > 1:
+        placement = {"device_map": "balanced", "max_memory": {card.index: room_for_weights(card) for card in devices}}
+    return model_class(checkpoint).from_pretrained(
         checkpoint.folder,
         config=config,
         dtype=getattr(torch, dtype),
-        device_map={"": device},
         attn_implementation="eager",
         use_safetensors=True,
         trust_remote_code=False,
         output_loading_info=True,
+        ignore_mismatched_sizes=True,  # they are refused by name afterwards
+        **placement,
     )
-    model, report = loaded
-    if missing := sorted(key for key in report["missing_keys"] if "vision" not in key and "audio" not in key):
-        raise BadInput(f"The checkpoint lacks {some(missing, 3)}, which would be left random.")
+
+
+def _unquantised(checkpoint: Checkpoint) -> list[str]:
+    """The linear layers that are stored as floats. A checkpoint's own list may name them as older releases did."""
+
+    def without_wrappers(path: str) -> str:
+        path = checkpoint.architecture.own_path(path) or path
+        return ".".join(part for part in path.split(".") if not part.endswith("model"))
+
+    state = f".weight.{NF4_STATE}"
+    packed = {without_wrappers(name.removesuffix(state)) for name in checkpoint.tensors if name.endswith(state)}
+    return [path for path in linear_paths(skeleton(checkpoint)) if without_wrappers(path) not in packed]
+
+
+def _keep_precision(model: Any, dtype: torch.dtype) -> None:
     # From a quantised checkpoint, transformers leaves every other weight in its stored dtype, whatever was asked.
-    for parameter in model.parameters() if quantised else ():
+    for parameter in model.parameters():
         if parameter.is_floating_point() and not hasattr(parameter, "quant_state"):
-            parameter.data = parameter.data.to(getattr(torch, dtype))
+            parameter.data = parameter.data.to(dtype)
     for module in model.modules():
         if hasattr(module, "support_avx512bf16_for_cpu"):  # that kernel rounds NF4's scales to bfloat16
             module.support_avx512bf16_for_cpu = False
-    return model.eval().requires_grad_(False)
+
+
+def _no_room(checkpoint: Checkpoint, dtype: str, devices: list[torch.device], free: int) -> Unfinished:
+    smaller = {}
+    if dtype == "float32":
+        smaller['dtype = "bfloat16"'] = weight_bytes(checkpoint, "bfloat16")
+    if not checkpoint.quantised:
+        smaller['quantize = "nf4" in bfloat16'] = nf4_bytes(checkpoint, "bfloat16")
+    fitting = [f"{setting} ({gigabytes(size)})" for setting, size in smaller.items() if size < free]
+    return Unfinished(
+        f"Memory ran out while loading the base. Its weights take {gigabytes(weight_bytes(checkpoint, dtype))} in "
+        f"{dtype}, and {gigabytes(free)} are free on {', '.join(map(str, devices))}. "
+        "Free some, or name more cards with --device cuda:0,cuda:1, and repeat the command."
+        + (f" An entry with {' or '.join(fitting)} would fit." if fitting else "")
+    )

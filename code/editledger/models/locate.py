@@ -1,14 +1,15 @@
 """From an entry's [base] to a checkpoint on this machine."""
 
+import glob
 import os
 import re
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from editledger.errors import BadInput
-from editledger.models.architectures import architecture
-from editledger.models.checkpoint import INDEX, SETTINGS, Checkpoint, weight_files
+from editledger.errors import BadInput, some
+from editledger.models.checkpoint import INDEX, SETTINGS, Checkpoint, shard_names, weight_files
 from editledger.schema.base import Base
 
 
@@ -28,8 +29,9 @@ def locate(base: Base, root: Path) -> Checkpoint:
     else:
         folder = _from_hub(base)
         checkpoint = Checkpoint(folder, folder.name)
-    architecture(checkpoint.config.get("model_type", ""), base.dtype)
-    if base.quantize and not checkpoint.config.get("quantization_config"):
+    if base.dtype == "float16" and checkpoint.architecture.family.overflows_float16:
+        raise BadInput('This base overflows in float16. Set dtype = "bfloat16" or "float32".')
+    if base.quantize and not checkpoint.quantised:
         from editledger.models.nf4 import converted
 
         return converted(checkpoint)
@@ -40,15 +42,22 @@ def _from_hub(base: Base) -> Path:
     from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
-    wanted = [*SETTINGS, INDEX, "model.safetensors", "model-*-of-*.safetensors"]
-    fetch = partial(snapshot_download, base.model, revision=base.revision, allow_patterns=wanted)
+    def fetch(**options: Any) -> Path:
+        """The settings and the index, then whatever shards that names, from the same commit."""
+        wanted = [*SETTINGS, INDEX, "model.safetensors"]
+        folder = Path(snapshot_download(base.model, revision=base.revision, allow_patterns=wanted, **options))
+        if (folder / INDEX).is_file() and not (folder / "model.safetensors").is_file():
+            shards = [glob.escape(name) for name in shard_names(folder / INDEX)]
+            snapshot_download(base.model, revision=folder.name, allow_patterns=shards, **options)
+        return folder
+
     try:
         cached = None
         with suppress(errors.LocalEntryNotFoundError, BadInput):
-            cached = weight_files(Path(fetch(local_files_only=True)))[0].parent
+            cached = _if_whole(fetch(local_files_only=True))
         if cached and cached.name == base.revision:
             return cached  # a commit cannot have moved
-        folder = Path(fetch(tqdm_class=partial(tqdm, disable=True) if cached else None))
+        folder = fetch(tqdm_class=partial(tqdm, disable=True) if cached else None)
     except errors.GatedRepoError:
         raise BadInput(f"{base.model} is gated: accept its terms on the hub, then run `hf auth login`.") from None
     except errors.RevisionNotFoundError:
@@ -61,5 +70,13 @@ def _from_hub(base: Base) -> Path:
                 f"{base.model} is no folder, and the hub has no such model, or keeps it gated or private."
             ) from None
         raise BadInput(f"{base.model} is not on this machine, and the hub cannot be reached.") from None
-    weight_files(folder)
+    if absent := [file.name for file in weight_files(folder) if not file.is_file()]:
+        raise BadInput(f"{base.model} lacks {some(absent, 2)}, and the hub cannot be reached or has no such file.")
     return folder
+
+
+def _if_whole(folder: Path) -> Path | None:
+    """Another program may have fetched only a part of a snapshot."""
+    weights = all(file.is_file() for file in weight_files(folder))
+    tokenizer = any((folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model", "vocab.json"))
+    return folder if weights and tokenizer and (folder / "config.json").is_file() else None

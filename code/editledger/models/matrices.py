@@ -6,6 +6,7 @@ Work goes by tiles that stay in the processor's cache. Sums are grouped by them,
 import json
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -25,7 +26,7 @@ Tiles = Iterator[tuple[slice, slice, Array]]
 
 
 class Matrix:
-    """Stored as floats."""
+    """Reads rows of a matrix that is stored as floats, and computes its norm and projections exactly."""
 
     _basis_bits = 23
 
@@ -143,6 +144,36 @@ class Nf4Matrix(Matrix):
 
 
 _SQUARE_GRID = 1 << 18  # 64 squared codes, each at most 1, then sum to 2^24: exact in float32
+
+
+class Experts(Matrix):
+    """The same matrix of each of a block's experts, side by side."""
+
+    def __init__(self, experts: list[Matrix]) -> None:
+        self._experts = experts
+        self.count = len(experts)
+        super().__init__(experts[0].weight, (experts[0].shape[0], sum(expert.shape[1] for expert in experts)))
+
+    def rows(self, first: int, last: int) -> Array:
+        return np.hstack([expert.rows(first, last) for expert in self._experts])
+
+    def squared_norm(self) -> float:
+        return math.fsum(expert.squared_norm() for expert in self._experts)
+
+    def project(self, basis: Array) -> Array:
+        return np.hstack([expert.project(basis) for expert in self._experts])
+
+
+def open_experts(names: list[str], tensors: dict[str, Stored], transposed: bool) -> Experts:
+    """From a tensor for each expert, or from one that stacks them all."""
+    stack = tensors[names[0]]
+    if len(stack.shape) == 2:
+        return Experts([open_matrix(name, tensors, transposed) for name in names])
+    size = (stack.end - stack.start) // stack.shape[0]
+    slices = [
+        replace(stack, shape=stack.shape[1:], start=at, end=at + size) for at in range(stack.start, stack.end, size)
+    ]
+    return Experts([open_matrix(names[0], {names[0]: own}, transposed) for own in slices])
 
 
 def _by_byte(codes: Array) -> Array:

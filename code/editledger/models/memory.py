@@ -7,9 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import numpy as np
-import psutil
-
 _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 _GLIBC_LARGEST = 1 << 25
@@ -18,6 +15,8 @@ _OURS = threading.Event()
 
 def available() -> int:
     """In bytes. Past a container's or a batch job's limit, a process is killed with no error to catch."""
+    import psutil  # the command line imports this file, and must start quickly
+
     own = psutil.Process().memory_info().rss
     return max(0, min([psutil.virtual_memory().available, *(limit - own for limit in _limits())]))
 
@@ -48,7 +47,7 @@ def reusing_buffers() -> Iterator[None]:
         _keep_below(libc, _GLIBC_LARGEST)  # before 2.35, glibc takes no more
         _keep_below(libc, 1 << 29)
     else:  # by its own rule, glibc keeps buffers up to the size of the largest that it has seen freed
-        np.empty(_GLIBC_LARGEST - (1 << 16), np.uint8)
+        bytes(_GLIBC_LARGEST - (1 << 16))
     try:
         yield
     finally:

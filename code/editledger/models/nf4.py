@@ -1,22 +1,40 @@
 """NF4 on request: converted once, on the CPU and without nesting, since only that gives the same bytes everywhere."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
 
+from editledger.errors import BadInput
+from editledger.models import facts
+from editledger.models.architectures import is_experts
 from editledger.models.checkpoint import INDEX, SETTINGS, Checkpoint
-from editledger.record.files import Json, cache_folder, fill_once, json_bytes
+from editledger.record.files import Json, cache_folder, fill_once, json_bytes, sha256_file
 
 _SHARD_BYTES = 1 << 28
+_CHECKSUMS = "checksums.json"
 
 
 def converted(source: Checkpoint) -> Checkpoint:
+    """The cached copy, which is made again if any byte of it has changed."""
     folder = cache_folder() / "nf4" / source.digest[:32]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
+        with suppress(BadInput):
+            copy = Checkpoint(folder, source.revision, source.folder)
+            if facts.recall(folder / _CHECKSUMS) == _checksums(copy):
+                return copy
+        shutil.rmtree(folder, ignore_errors=True)
         fill_once(folder, lambda out: _convert(source, out))
-    return Checkpoint(folder, source.revision, source.folder)
+        copy = Checkpoint(folder, source.revision, source.folder)
+        facts.remember(folder / _CHECKSUMS, _checksums(copy))
+    return copy
+
+
+def _checksums(copy: Checkpoint) -> Json:
+    own_settings = [name for name in (*SETTINGS, INDEX) if (copy.folder / name).is_file()]
+    return {"digest": copy.digest} | {name: sha256_file(copy.folder / name) for name in own_settings}
 
 
 def quantization_config(skipped: list[str]) -> Json:
@@ -30,17 +48,17 @@ def quantization_config(skipped: list[str]) -> Json:
 
 
 def _convert(source: Checkpoint, out: Path) -> None:
-    from editledger.models.loading import import_bitsandbytes, model_config
+    from editledger.models.loading import import_bitsandbytes
+    from editledger.models.skeleton import linear_paths, skeleton
 
-    config = model_config(source)
+    paths = linear_paths(skeleton(source))
     import_bitsandbytes()
     import torch
     from bitsandbytes.functional import quantize_4bit
     from safetensors import safe_open
     from safetensors.torch import save_file
-    from transformers import AutoModelForCausalLM
 
-    linear = set(source.block_weights.values())
+    linear = {name for path, name in source.block_weights.items() if not is_experts(path)}
     shard: dict[str, torch.Tensor] = {}
     files: dict[str, str] = {}
     for number, (name, stored) in enumerate(source.tensors.items(), 1):
@@ -51,19 +69,14 @@ def _convert(source: Checkpoint, out: Path) -> None:
             shard[name], state = quantize_4bit(weight.contiguous(), blocksize=64, quant_type="nf4")
             shard |= {f"{name}.{part}": value.clone() for part, value in state.as_dict(packed=True).items()}
         if number == len(source.tensors) or sum(t.nbytes for t in shard.values()) > _SHARD_BYTES:
-            save_file(shard, path := out / f"model-{number:05d}.safetensors", {"format": "pt"})
+            path = out / f"model-{number:05d}.safetensors"
+            save_file(shard, path, {"format": "pt"})
             files |= dict.fromkeys(shard, path.name)
             shard = {}
 
     for name in SETTINGS:
         if (source.folder / name).is_file():
             shutil.copyfile(source.folder / name, out / name)
-    with torch.device("meta"):
-        skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
-    skipped = sorted(
-        path
-        for path, module in skeleton.named_modules()
-        if isinstance(module, torch.nn.Linear) and path not in source.block_weights
-    )
+    skipped = sorted(path for path in paths if path not in source.block_weights)
     (out / INDEX).write_bytes(json_bytes({"metadata": {}, "weight_map": files}))
     (out / "config.json").write_bytes(json_bytes(source.config | {"quantization_config": quantization_config(skipped)}))

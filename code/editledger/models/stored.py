@@ -28,6 +28,8 @@ U = TypeVar("U")
 
 @dataclass(frozen=True)
 class Stored:
+    """Where one tensor's bytes lie in a file."""
+
     file: Path
     dtype: str
     shape: tuple[int, ...]
@@ -63,6 +65,8 @@ def read_header(file: Path) -> dict[str, Stored]:
         with safe_open(file, "numpy"):  # validates the header and its offsets
             pass
     except (SafetensorError, OSError) as error:
+        if file.is_file() and file.stat().st_size < 1024 and b"git-lfs" in file.read_bytes():
+            raise BadInput(f"{file.name} is a Git LFS pointer, and holds no weights. Run `git lfs pull`.") from None
         raise BadInput(f"{file.name} is not a whole safetensors file ({error}). Fetch it again.") from None
     with file.open("rb") as stream:
         size = int.from_bytes(stream.read(8), "little")

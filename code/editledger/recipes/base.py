@@ -54,7 +54,7 @@ class Fitted(Recipe):
 
     layers: Layers | None = None
     """Counted from 0, as "10-59". Every layer if left out."""
-    writers: list[Literal["attn", "mlp"]] = Field(["attn", "mlp"], min_length=1)
+    writers: list[Literal["attn", "mlp", "experts"]] = Field(["attn", "mlp"], min_length=1)
     envelope: list[tuple[int, Annotated[float, Field(ge=0)]]] = []
     """(layer, share) knots, joined by straight lines and level beyond the ends. Flat if left out."""
 

@@ -18,6 +18,7 @@ from editledger.experiments.freezing import refuse_keys, require_measure
 from editledger.experiments.kind import Resolved
 from editledger.formats.functions import load_function
 from editledger.formats.tasks import Task, read_tasks
+from editledger.recipes.base import Fitted
 from editledger.record.events import Build, Freeze, Pretest
 from editledger.record.log import records
 from editledger.record.redaction import announced_secrets
@@ -50,7 +51,11 @@ def resolve(experiment: Experiment[EditEntry]) -> Resolved[EditEntry]:
         ]
         measures += [f"{stage.name}.{name}" for name in RULES[max(RULES)].measure_names(stage, behaviours)]
         stages.append(stage)
-    return Resolved(entry.model_copy(update={"stage": stages}), [stage.name for stage in stages], measures)
+    remarks: list[str] = []
+    if isinstance(entry.edit, Fitted):
+        checkpoint = experiment.checkpoint
+        _, remarks = checkpoint.writers(entry.edit.layers or range(checkpoint.layers), entry.edit.writers)
+    return Resolved(entry.model_copy(update={"stage": stages}), [stage.name for stage in stages], measures, remarks)
 
 
 def _code_paths(experiment: Experiment[EditEntry]) -> list[str]:
@@ -70,6 +75,8 @@ def _with_defaults(entry: EditEntry, stage: Stage, tasks: list[Task]) -> Stage:
 
 
 def _check_stage(experiment: Experiment[EditEntry], stage: Stage, tasks: list[Task]) -> None:
+    if tasks[0].kind != "outside" and not (stage.server or stage.harness):
+        experiment.runtime.bases.require_runnable(experiment.base)
     require_runnable(experiment, stage, tasks)
     if stage.name == "confirm":
         require_enough_groups(stage, tasks, stage.alpha)

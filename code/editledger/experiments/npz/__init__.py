@@ -28,6 +28,7 @@ class NpzKind(Kind[NpzEntry]):
 
     def resolve(self, experiment: Experiment[NpzEntry]) -> Resolved[NpzEntry]:
         _families(experiment)
+        experiment.runtime.bases.require_runnable(experiment.base)
         return Resolved(experiment.entry, ["assay"], MEASURES)
 
     def plan(self, batch: Sequence[Experiment[NpzEntry]], stage: str) -> Plan:

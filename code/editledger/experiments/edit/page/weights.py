@@ -10,7 +10,13 @@ from editledger.recipes import recipe_named
 from editledger.record.files import Json
 from editledger.record.view import View
 
-_WRITERS = {"o_proj": "attn", "attn.c_proj": "attn", "down_proj": "mlp", "mlp.c_proj": "mlp"}
+_WRITERS = {
+    ".experts.down_proj": "experts",
+    "o_proj": "attn",
+    "attn.c_proj": "attn",
+    "down_proj": "mlp",
+    "mlp.c_proj": "mlp",
+}
 _NAMES = {"attn": "attention output", "mlp": "MLP output"}
 
 
