@@ -267,3 +267,58 @@ def test_public_inspect_logs():
     ]
     with pytest.raises(BadInput, match="has no scores"):
         rows("15-17-00")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "id,passed\nA-1,yes\nb-2,no"),
+        ("a.csv", "instance_id,Resolved\nA-1,1\nb-2,0"),
+        ("a.json", {"A-1": {"resolved": True}, "b-2": {"resolved": False}}),
+        ("a.json", {"A-1": True, "b-2": False}),
+        ("a.json", {"generated": ["A-1", "b-2"], "applied": ["A-1", "b-2"], "resolved": ["A-1"]}),
+    ],
+)
+def test_other_names_and_layouts_for_solved(save, name, content):
+    assert solved([save(name, content)]) == {"A-1": 1, "b-2": 0}
+
+
+def test_swe_bench_s_own_failures_are_errors(save):
+    def errors(report):
+        return [row.id for row in read_outcomes([save("run.json", report)]).rows if row.error]
+
+    assert errors(REPORT | {"infra_failure_ids": ["bad"]}) == ["bad", "broken"]
+    assert errors({"generated": ["a", "b"], "no_generation": ["c"], "no_apply": ["b"], "resolved": []}) == ["b"]
+    with pytest.raises(BadInput, match="lists the failures too"):
+        errors({"no_generation": ["c"], "resolved": ["a"]})
+
+
+def test_a_missing_value_as_r_and_spreadsheets_write_it_is_absent(save):
+    path = save("a.csv", "id,solved,cost", "a,1,2", *(f"{text},1,{text}" for text in ("NA", "n/a", "NaN", "#N/A")))
+    assert [row.behaviours for row in read_outcomes([path]).rows] == [{"cost": 2}, {}, {}, {}, {}]
+
+
+def test_any_numeric_column_may_be_the_metric(save):
+    path = save("a.csv", "id,Wall time,topic,error", "a,12.5,sums,", "b,,maps,crashed")
+    outcomes = read_outcomes([path], metric="Wall time")
+    assert (outcomes.metric, outcomes.lower_is_better) == ("wall_time", False)
+    assert outcomes.rows == [Outcome("a", None, behaviours={"wall_time": 12.5}), Outcome("b", None, error=True)]
+    assert [row.columns["topic"] for row in outcomes.rows] == ["sums", "maps"]
+    with pytest.raises(BadInput, match="Did you mean 'wall_time'"):
+        read_outcomes([path], metric="walltime")
+    with pytest.raises(BadInput, match="line 2: `topic` is 'sums'"):
+        read_outcomes([path], metric="topic")
+
+
+@pytest.mark.parametrize(
+    ("metric", "loss"),
+    [("perplexity", 0.5), ("word_perplexity", 3), ("byte_perplexity", 0.6), ("bits_per_byte", 0.8656170)],
+)
+def test_lm_eval_s_perplexities_are_each_document_s_loss(save, metric, loss):
+    pairs = {"word_perplexity": [-12, 4], "byte_perplexity": [-12, 20], "bits_per_byte": [-12, 20]}
+    path = save("samples.jsonl", document(0, acc=1, perplexity=-0.5, **pairs) | {"doc": {"year": 1999, "tags": []}})
+    outcomes = read_outcomes([path], metric=metric)
+    [row] = outcomes.rows
+    assert (outcomes.metric, outcomes.lower_is_better, row.solved) == (metric, True, None)
+    assert (row.behaviours[metric], row.behaviours["acc"], row.columns) == (pytest.approx(loss), 1, {"year": "1999"})
+    assert read_outcomes([path], metric="acc").metric == "solved"

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from editledger.commands.tasks import tasks
 from editledger.errors import BadInput
 from editledger.formats.families import read_families
 from editledger.formats.outcomes import read_outcomes
@@ -137,6 +138,26 @@ CALL = {"role": "assistant", "reasoning": "r", "tool_calls": [{"function": {"nam
 USER = {"role": "user", "content": [{"type": "text", "text": "t"}]}
 SPEC = {"created": "2025-01-01", "task": "t", "dataset": {"sample_ids": [1]}, "config": {"epochs": 1}}
 SOUND_ROWS = [
+    {"question": "q", "answer": "#### 1", "context": "c"},
+    {"question": "q", "a": "x", "b": "y", "answer": "A"},
+    {"question": "q", "options": ["x", "y"], "answer": 1},
+    {
+        "question": {"stem": "q", "choices": [{"label": "A", "text": "x"}, {"label": "B", "text": "y"}]},
+        "answerKey": "A",
+    },
+    {"task_prefix": "p", "examples": [{"input": "q", "target_scores": {"x": 1, "y": 0}}]},
+    {"ctx_a": "a", "ctx_b": "b", "activity_label": "c", "endings": ["x", "y"], "label": 1},
+    {"sentence": "a _ b", "option1": "x", "option2": "y", "answer": 1},
+    {"prompt": "p", "continuation": "c"},
+    {"instruction": "i", "input": "x", "output": "o", "history": [["a", "b"]], "system": "s"},
+    {
+        "conversations": [{"from": "human", "value": "a"}, {"from": "function_call", "value": {"name": "f"}}],
+        "tools": [{}],
+    },
+    {"history": [{"role": "user", "content": "a", "tool_call_ids": ["c"]}, CALL]},
+    {"a": {"resolved": True, "cost": 1}},
+    {"generated": ["a"], "no_apply": [], "resolved": ["a"]},
+    {"doc_id": 0, "metrics": ["word_perplexity"], "word_perplexity": [-1, 2], "doc": {"a": 1}},
     {"id": "a", "messages": [USER], "answers": ["x"], "max_tokens": 3, "group": "g"},
     {"prompt": "p", "choices": ["a", "b"], "correct": 1},
     {
@@ -155,7 +176,7 @@ SOUND_ROWS = [
 @pytest.mark.parametrize("sound", SOUND_ROWS)
 def test_no_wrong_value_anywhere_gives_a_traceback(tmp_path, sound):
     path = tmp_path / "rows.jsonl"
-    readers = (read_tasks, read_transcripts, read_pairs, read_families, lambda path: read_outcomes([path]))
+    readers = (tasks, read_tasks, read_transcripts, read_pairs, read_families, lambda path: read_outcomes([path]))
     for wrong in None, True, -1, 0.5, 10**400, float("nan"), "", "x", "\ud800", [], [[]], {}, {"a": []}:
         for index in range(len(list(slots(sound)))):
             row = json.loads(json.dumps(sound))

@@ -24,6 +24,7 @@ public = pytest.mark.skipif(not SHARED.exists(), reason="needs the public files"
 GEMMA, QWEN, QWEN_NEXT = "google-gemma-4-31B-it", "Qwen-Qwen3-0.6B", "Qwen3.5-4B"
 LLAMA = "meta-llama-Llama-3.2-3B-Instruct"
 MARKERS = ["<|im_start|>", "<|im_end|>", "<think>", "</think>", "<tool_call>", "</tool_call>", "<|eot_id|>"]
+STOPS = [".\n", ".\n\n"]  # single tokens in Qwen's and Llama 3's vocabularies
 THINKING = {"enable_thinking": True}
 
 ASK = {"role": "user", "content": "Is the gate shut?"}
@@ -46,7 +47,7 @@ def under(tmp_path):
         words = transformers.PreTrainedTokenizerFast(
             tokenizer_object=tiny.tokenizer().backend_tokenizer, bos_token="<bos>", eos_token="<eos>"
         )
-        words.add_tokens(MARKERS)
+        words.add_tokens(MARKERS + STOPS)
         words.chat_template = source
         stops = words.convert_tokens_to_ids(["<eos>", "<|im_end|>", "<|eot_id|>"])
         folder = tiny.save(tmp_path / "m", "llama", 1, words=words, vocab_size=len(words), eos_token_id=stops)
@@ -141,8 +142,6 @@ def test_llama_3(under):
 @public
 def test_the_llama_3_protocol_finds_the_end_of_a_reply(under):
     tokens = under(real(LLAMA))
-    tokens.tokenizer.add_tokens([".\n", ".\n\n"])  # single tokens in Llama 3's vocabulary
-    tokens.vocabulary += 2
     calls = tokens.calls(Transcript(messages=(ASK, SAY | {"content": "Yes, it is. I saw."})))
     found = {
         kind: list(map(tokens.decode, pairs)) for kind, pairs in kinds(tokens, "llama3-protocol.toml", calls).items()
@@ -157,8 +156,10 @@ def test_qwen_thinks_unless_the_entry_says_otherwise(under, name):
     prompt, reply = written(tokens, ASK, SAY | THOUGHT)
     assert prompt == tokens.chat([ASK])
     assert (prompt + reply).endswith("assistant\n<think>\nI saw a latch.\n</think>\n\nIt is shut.<|im_end|>")
-    found = kinds(tokens, "qwen3-protocol.toml", tokens.calls(Transcript(messages=(ASK, SAY | THOUGHT))))
-    assert [tokens.decode(pair) for pair in found["close"]] == ["\n</think>"]
+    thought = dict.fromkeys(THOUGHT, "Shut?\nI saw it.\n\nSo yes!\n\nIt is shut now.")
+    found = kinds(tokens, "qwen3-protocol.toml", tokens.calls(Transcript(messages=(ASK, SAY | thought))))
+    following = {kind: [tokens.decode([token]) for _, token in found[kind]] for kind in ("cont", "close", "shut")}
+    assert following == {"cont": [".\n\n"], "close": [".\n"], "shut": ["</think>"]}
 
     silent = under(real(name), template={"enable_thinking": False})
     prompt, reply = written(silent, ASK, SAY)

@@ -47,8 +47,6 @@ def tasks(
     check_solvable(read, settings.scorer, str(file), "solved" if marked or replies else "tokens")
     if kind == "generation" and not marked:
         remarks.append('No task has answers. Give the stage `answers` or a scorer, or a metric such as "tokens".')
-    if kind == "outside":
-        remarks.append("The tasks have ids and no prompt, so only another harness can run them.")
     if replies and kind != "generation":
         raise BadInput(f"{file} has {kind} tasks, which have no replies to mark. Drop --replies.")
 

@@ -27,6 +27,7 @@ PATTERN_SECONDS = 2.0
 _LARGEST = 1e18  # sums of squares of behaviours must stay finite
 _ONLY_A_NUMBER = re.compile(r"-?\$?(?!0\d)[\d,./]*\d%?")
 _PART_OF_A_WORD = re.compile(r"(?!(?:[kcm]?[mgl]|mph|lbs?|[ap]m)\b)[a-z]|[.,:/]\d")
+_ARTICLE = re.compile(r"\ba (?=\w)|(?:^ ?|[.!?] )A (?!is\b)(?=[a-z])", re.MULTILINE)
 _AFTER_A_DIGIT = re.compile(r"(?<=\d[.,:])")
 
 
@@ -37,13 +38,15 @@ def _as_number(phrase: str) -> Number | None:
 def _found(task: Task, reply: str) -> Iterator[bool]:
     """For each answer, whether the reply has it."""
     text = plain(reply)
-    for answer in map(plain, task.answers):
-        wanted = _as_number(answer)
-        if wanted is None:
-            yield has_phrase(text, answer)
-            continue
-        digits = without_typesetting(text)
-        yield any(wanted.equals(n) and _stands_alone(n, digits) for n in numbers_in(digits))
+    for answer in task.answers:
+        wanted = _as_number(plain(answer))
+        if wanted:
+            digits = without_typesetting(text)
+            yield any(wanted.equals(n) and _stands_alone(n, digits) for n in numbers_in(digits))
+        elif answer == "A":
+            yield has_phrase(plain(_ARTICLE.sub("", reply)), "a")
+        else:
+            yield has_phrase(text, plain(answer))
 
 
 def _stands_alone(number: Number, text: str) -> bool:
@@ -54,7 +57,7 @@ def _stands_alone(number: Number, text: str) -> bool:
 def contains(task: Task, reply: str) -> bool:
     """An answer stands in the reply as whole words, or as a number of the same value."""
     if is_lettered(task.answers, asked(task)):
-        return letter(task, reply)  # or else the article "a" would be the answer A
+        return letter(task, reply)  # a reply that recites every option has chosen none
     return any(_found(task, reply))
 
 

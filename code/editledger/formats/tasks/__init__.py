@@ -62,7 +62,8 @@ def settle(path: Path, settings: S, *, reserved: Collection[str] = ()) -> Settle
     given = {str(ours): theirs for ours, theirs in settings.columns.items()}
     rows = task_rows(path, given.values())
     shape: str | None = settings.shape
-    if shape is None and getattr(settings, "harness", None) and rows[0].first(*IDS):
+    harnessed = getattr(settings, "harness", None)
+    if shape is None and harnessed and rows[0].first(*IDS):
         shape = "plain"  # the harness reads the other columns itself
     columns = usual_columns(rows[0], given, reserved)
     if shape == "plain":
@@ -74,6 +75,13 @@ def settle(path: Path, settings: S, *, reserved: Collection[str] = ()) -> Settle
     tasks, kept = _distinct(rows, shape, named_repeats=False)
 
     remarks = []
+    if tasks[0].kind == "outside" and not harnessed:
+        if settings.shape is None and rows[0].first("answer", "answers"):
+            raise rows[0].missing(
+                "prompt",
+                'Name the question with columns = { prompt = "..." }, or set shape = "plain" for another harness.',
+            )
+        remarks.append("The tasks have ids and no prompt, so only another harness can run them.")
     if guessed := [f"`{ours}` from `{theirs}`" for ours, theirs in columns.items() if ours not in given]:
         remarks.append(f"Taken by their usual names: {', '.join(guessed)}. Set `columns` to take others.")
     if SHAPES[shape].remark:

@@ -37,11 +37,18 @@ def usual_columns(row: Row, given: Mapping[str, str], reserved: Collection[str] 
     found = {}
     for ours in wanted:
         names = [name for name in USUAL[ours] if name in row.cells and name not in taken]
+        if ours == "answers":
+            names = [name for name in names if _could_be_answers(row.cells[name])]
         if names:
             found[ours] = names[0]
     if "prompt" not in found and not present.intersection(SHOWN):
         found = {}  # there is no question for the other columns to belong to
     return found | dict(given)
+
+
+def _could_be_answers(cell: object) -> bool:
+    values = cell if isinstance(cell, list) else [cell]
+    return not any(isinstance(value, dict | list) for value in values)
 
 
 def renamed(row: Row, columns: Mapping[str, str]) -> Row:
@@ -50,6 +57,8 @@ def renamed(row: Row, columns: Mapping[str, str]) -> Row:
         return row
     cells = {ours: row.reach(theirs) for ours, theirs in columns.items()}
     cells = {ours: value for ours, value in cells.items() if not is_blank(value)}
+    if "prompt" in columns and "prompt" not in cells and not row.first("prompt", "messages"):
+        raise row.missing(column_name(columns["prompt"]), "Fill it in, or remove the row.")
     if "answers" in cells:
         cells["answer"] = None
         if not columns["answers"].lower().endswith("s"):  # a singular name holds one answer

@@ -27,7 +27,7 @@ def task_rows(path: Path, named: Collection[str] = ()) -> list[Row]:
             return rows
         if ending(path) == ".txt" and not is_blank(text) and not _has_header(text, known):
             lines = enumerate(text.split("\n"), 1)
-            return [Row(path, number, {"prompt": line}) for number, line in lines if not is_blank(line)]
+            return [Row(path, number, {"prompt": line.rstrip()}) for number, line in lines if not is_blank(line)]
     try:
         rows = list(read_rows(path, [*known, *_OTHERS], bare="prompt"))
     except NoHeader as error:
@@ -47,10 +47,11 @@ def _has_header(text: str, known: Collection[str]) -> bool:
 
 
 def _mmlu_rows(path: Path, text: str) -> list[Row]:
-    """A question, four options and a letter on each row from the first, so that none is a header."""
+    """A question, four options and a letter on each row below any title, so that none is a header."""
     for delimiter in ",;\t":
         rows: list[Row] = []
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
+        spaced = bool(re.match(f"[^\n]*{delimiter} [A-D] *(\n|$)", text))
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=spaced, strict=True)
         line = 1
         try:
             for cells in reader:
@@ -58,9 +59,9 @@ def _mmlu_rows(path: Path, text: str) -> list[Row]:
                     cells.pop()
                 if len(cells) == len(_MMLU) and cells[-1].strip() in ("A", "B", "C", "D"):
                     rows.append(Row(path, line, dict(zip(_MMLU, cells, strict=True))))
-                elif cells and not rows:
+                elif not rows and (len(cells) > 1 or line > HEADER_WITHIN):
                     break
-                elif cells:
+                elif rows and cells:
                     raise csv.Error
                 line = reader.line_num + 1
         except csv.Error:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any
 
-from editledger.formats.replies import last_boxed
+from editledger.formats.replies import last_boxed, listed_options
 from editledger.formats.rows import Row, as_number, shown
 from editledger.formats.tasks.columns import is_renamed
 from editledger.formats.tasks.task import SHOWN, answers_of, choice_index, choices_in, no_prompt, right_choice
@@ -44,7 +44,7 @@ def _question(row: Row) -> str:
 
 def _asked(row: Row) -> Fields:
     written = row.cells.get("answers") or row.cells.get("answer")
-    if isinstance(written, dict):
+    if isinstance(written, dict) and written:
         column = row.first("answers", "answer") or ""
         raise row.error(
             column, f'is an object. Name its part, as in columns = {{ answers = "{column}.{next(iter(written))}" }}.'
@@ -85,16 +85,21 @@ def _has_options(row: Row) -> bool:
         return False
     if row.first("choices"):
         return is_renamed(row)
-    # Columns a and b may as well be the terms of a sum, whose answer is no letter.
+    key = str(row.cells.get(row.first("correct", "answer", "answers") or "", "")).strip("(). ")
+    is_letter = len(key) == 1 and key.isalpha()
+    if isinstance(row.cells.get("options"), list):
+        return is_letter and not listed_options(str(row.cells["prompt"]))
     columns = _option_columns(row)
-    key = str(row.cells.get(row.first("correct", "answer", "answers") or "")).strip("(). ")
-    lettered = len(key) == 1 and key.isalpha()
-    return len(columns) > 3 or (len(columns) > 1 and (lettered or columns[0] != "a"))
+    if not columns or not key:
+        return False
+    # Columns a and b may as well be the terms of a sum.
+    is_an_option = as_number(key) is None and any(row.cells[column] == key for column in columns)
+    return is_letter or is_an_option or columns[0] != "a" or (is_renamed(row) and len(columns) > 3)
 
 
 def _lettered(row: Row) -> Fields:
-    if row.first("choices"):
-        options = choices_in(row, "choices")
+    if listed := row.first("choices", "options"):
+        options = choices_in(row, listed)
     else:
         columns = _option_columns(row)
         while len(columns) > 2 and not row.first(columns[-1]):

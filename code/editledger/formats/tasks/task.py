@@ -59,7 +59,8 @@ def task_fields(row: Row, **given: Any) -> dict[str, Any]:
     """The fields of a row's task, with those that its shape has `given`. The id is empty if the row has none."""
     named_by = row.first(*IDS)
     fields: dict[str, Any] = {"id": row.label(*IDS) or _blimp_id(row) or "", "group": row.label("group")}
-    if not given and not row.first(*SHOWN):
+    shaped = "choices" in given or "continuation" in given
+    if not shaped and not row.first(*SHOWN):
         if not fields["id"]:
             raise no_prompt(row)
         return fields | {"extra": row.others([named_by, "group"])}
@@ -69,7 +70,7 @@ def task_fields(row: Row, **given: Any) -> dict[str, Any]:
         "max_tokens": row.integer("max_tokens", least=1),
         "extra": row.others([named_by, "id", "group", RENAMED, *given, *SHOWN, *JUDGED]),
     }
-    if "choices" in given or "continuation" in given:
+    if shaped:
         return fields | given
 
     fields["choices"], fields["correct"] = _choices(row)
