@@ -110,19 +110,29 @@ class Lab:
     def assay(self, name, site="block", **tables):
         return self.entry(name, assay={"kind": "npz", "materials": "materials/families.csv", "site": site}, **tables)
 
-    def outcomes(self, name, stage, solved, batch="b1", **behaviours):
-        """Import every arm of a stage. `solved(arm, index)` says how each planned task went."""
+    def outcomes(self, name, stage, solved, batch="b1", text=True, **behaviours):
+        """Import a stage until it has a verdict. `solved(arm, index)` says how each planned task went.
+
+        With `text`, the text guardrails are imported as unchanged, and otherwise measured.
+        """
         [cost] = self.dry_run(name, stage=stage)
-        spec = next(own for own in self.show(name).spec["stage"] if own["name"] == stage)
-        arms = [*["reference", "reference2"][: spec["references"]], "edit"]
-        for arm in [*arms, *(f"control{k + 1}" for k in range(spec["controls"]))]:
+        where = {"stage": stage, "batch": batch}
+        for guardrail in {"text", "drift"} & set(cost.guardrails) if text else ():
+            rows = [{"id": passage, "loss": 3.0} for passage in cost.guardrails[guardrail]]
+            file = write_lines(self.root / "outside/text.jsonl", rows)
+            for arm in ("reference", "edit"):
+                self.import_outcomes(name, file, guardrail=guardrail, arm=arm, **where)
+        arm = "reference"
+        while True:
             rows = [
                 {"id": task, "solved": solved(arm, i), **{column: f(arm, i) for column, f in behaviours.items()}}
                 for i, task in enumerate(cost.tasks)
             ]
             file = write_lines(self.root / "outside" / f"{name}-{stage}-{arm}.jsonl", rows)
-            view = self.import_outcomes(name, file, stage=stage, batch=batch, arm=arm)
-        return view
+            view = self.import_outcomes(name, file, arm=arm, **where)
+            if view.state != "running" or "--guardrail" in view.next:
+                return view
+            arm = view.next.split()[-2]
 
     def confirmed(self, name, **tables):
         """A frozen edit whose imported outcomes confirm it."""

@@ -10,7 +10,9 @@ def git(lab, *args):
 
 
 def events(lab, name, kind):
-    return [json.loads(path.read_text()) for path in sorted(lab.root.glob(f"ledger/{name}/record/*-{kind}-*.json"))]
+    """Those of guardrails are left out."""
+    found = [json.loads(path.read_text()) for path in sorted(lab.root.glob(f"ledger/{name}/record/*-{kind}-*.json"))]
+    return [event for event in found if not event["data"].get("guardrail")]
 
 
 def outcomes(lab, name):

@@ -37,7 +37,7 @@ Name = Annotated[str, Argument(metavar="ENTRY", autocompletion=_entry_names)]
 Names = Annotated[list[str], Argument(metavar="ENTRY...", autocompletion=_entry_names)]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON value, and nothing else.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:1. CUDA where there is one.")]
-Metric = Annotated[str | None, Option(help="The lm-eval metric or Inspect scorer, if there are several.")]
+Metric = Annotated[str | None, Option(help="A numeric column, an lm-eval metric or an Inspect scorer.")]
 Filter = Annotated[str | None, Option("--filter", help="The lm-eval filter, if there are several.")]
 
 
@@ -250,10 +250,12 @@ def import_outcomes(
     files: Annotated[list[str], Argument(metavar="FILE...")],
     stage: Annotated[str, Option()],
     batch: Annotated[str, Option(help="Your name for the run that all the arms came from.")],
-    arm: Annotated[str, Option(help="reference, reference2, edit, control1, ...")],
+    arm: Annotated[str, Option(help="reference, reference2, edit, control1, placebo1, ...")],
     retrospective: Annotated[bool, Option("--retrospective", help="The outcomes predate the freeze.")] = False,
+    guardrail: Annotated[str | None, Option(metavar="NAME", help="The outcomes are of this guardrail's tasks.")] = None,
     metric: Metric = None,
     filter_: Filter = None,
+    device: Device = None,
     as_json: AsJson = False,
 ) -> None:
     """Take one arm's outcomes from another harness."""
@@ -266,6 +268,8 @@ def import_outcomes(
         retrospective=retrospective,
         metric=metric,
         filter=filter_,
+        guardrail=guardrail,
+        device=device,
         workspace=_where,
     )
     _show(view, as_json, "imported")
@@ -278,6 +282,8 @@ def compare(
     control: Annotated[list[str] | None, Option(metavar="FILE[,FILE]")] = None,
     metric: Metric = None,
     filter_: Filter = None,
+    lower_is_better: Annotated[bool, Option("--lower-is-better", help="Less of the metric is a gain.")] = False,
+    by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Break the gain down by this column.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """The same statistics on outcome files, with no ledger."""
@@ -285,10 +291,31 @@ def compare(
         raise api.BadInput("Give --edit once. An arm that is split over files is written a.json,b.json.")
     references, controls = ([_arm(files) for files in arms or ()] for arms in (reference, control))
     _show(
-        api.compare(references=references, edit=_arm(edit[0]), controls=controls, metric=metric, filter=filter_),
+        api.compare(
+            references=references,
+            edit=_arm(edit[0]),
+            controls=controls,
+            metric=metric,
+            filter=filter_,
+            lower_is_better=lower_is_better,
+            by=by or None,
+        ),
         as_json,
         "compared",
     )
+
+
+@app.command()
+def tasks(
+    file: Path,
+    scorer: Annotated[str | None, Option(help="A built-in one, or scorer.py:score.")] = None,
+    replies: Annotated[str | None, Option(metavar="COLUMN", help="Mark the replies in this column.")] = None,
+    column: Annotated[list[str] | None, Option(metavar="OURS=THEIRS", help="As prompt=Question.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how a task file is read, and how replies would be marked."""
+    columns = {ours.strip(): theirs for ours, _, theirs in (pair.partition("=") for pair in column or ())}
+    _show(api.tasks(file, scorer=scorer, replies=replies, columns=columns), as_json, "tasks_read")
 
 
 @app.command()

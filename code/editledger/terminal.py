@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from editledger.commands.reading import Verification
     from editledger.commands.running import Cost
     from editledger.experiments.edit.power import Power
+    from editledger.formats.tasks.report import TaskFile
     from editledger.record.status import Status
     from editledger.record.view import View
 
@@ -109,8 +110,15 @@ def costs(planned: list[Cost]) -> None:
             "shards done": cost.shards_done,
             "rows": cost.rows,
             "new tokens, at most": cost.most_new_tokens,
+            "guardrails": len(cost.guardrails),
+            "guardrails' rows": cost.guardrail_rows,
+            "placebos": cost.placebos,
+            "placebos' rows, at most": cost.most_placebo_rows,
+            "placebos' new tokens, at most": cost.most_placebo_tokens,
         }
-        early = " It may stop sooner." * (cost.stage == "confirm")
+        early = ""
+        if cost.stage == "confirm":
+            early = " It may stop sooner. Only an edit that beats the references meets its guardrails and placebos."
         blocks.append(_about(", ".join(cost.entries), f": what the {cost.stage} would take.{early}"))
         blocks.append(Facts([(name, number(value)) for name, value in figures.items() if value]))
     draw([*blocks, Text("Nothing was run. With --json, the tasks are listed too.", "aside")])
@@ -127,10 +135,16 @@ def imported(view: View) -> None:
     ran([view])
 
 
+def tasks_read(result: TaskFile) -> None:
+    from editledger.pages.task_preview import preview
+
+    draw(preview(result))
+
+
 def compared(result: Comparison) -> None:
     from editledger.experiments.edit.page import measures
 
-    draw(measures.judgement(result.verdict, [], result.rule, result.measures, result.arms))
+    draw(measures.judgement(result.verdict, [], result.rule, result.measures, result.arms, result.details))
 
 
 def shown(view: View) -> None:

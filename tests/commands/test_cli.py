@@ -57,6 +57,7 @@ def test_every_command_speaks_json_and_words(lab, shell, tmp_path, flag):
     ]
     commands = [line.split() for line in lines]
     commands += [["import", "outside", outcomes, "--stage", "screen", "--batch", "b", "--arm", "edit"]]
+    commands += [["tasks", lab.root / "materials/screen.jsonl"]]
     commands += [["compare", "--reference", outcomes, "--edit", outcomes], ["export", "x", "--out", tmp_path / "out"]]
     assert {command[0] for command in commands} >= {
         c.name or c.callback.__name__ for c in cli.app.registered_commands

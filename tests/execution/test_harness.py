@@ -67,7 +67,7 @@ def test_a_crash_keeps_its_log_and_the_run_resumes(lab, monkeypatch):
     with pytest.raises(Unfinished, match="status 1 for edit") as failure:
         lab.run(harnessed(lab))
     assert "no space left" in (lab.root / str(failure.value).split()[-1].rstrip(".")).read_text()
-    assert len(outcomes(lab, "x")) == 6
+    assert len([row for row in outcomes(lab, "x") if row["arm"] == "edit"]) == 2
 
     monkeypatch.delenv("HARNESS_DOES")
     assert lab.run("x")[0].verdict == "advances" and len(outcomes(lab, "x")) == 12

@@ -96,9 +96,9 @@ def test_an_authors_scorer_decides_and_a_confirmation_stops_between_shards(lab, 
     assert [view.verdict for view in lab.run(names)] == ["advances"] * 2
     view, _ = lab.run(names)
     assert view.verdict == "not-specific"
-    assert view.measures["confirm.tasks"].value == 20 == len(rows_of(lab, view)) / 10
+    assert view.measures["confirm.tasks"].value == 20 == len(by_arm(rows_of(lab, view))["reference"])
     assert "one-sided 0.025" in view.runs[1].rule
-    assert "confirm.control7.letters" in view.measures
+    assert "confirm.control3.letters" in view.measures
     assert lab.verify().ok
 
 

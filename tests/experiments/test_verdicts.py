@@ -100,7 +100,7 @@ def test_every_prediction_of_the_example_page_can_be_written_and_scored(lab):
     ("solved", "verdict"),
     [
         (edit_alone, "confirmed"),
-        (lambda arm, i: arm in ("edit", "control1", "control2", "control3"), "not-specific"),
+        (lambda arm, i: arm in ("edit", "placebo7"), "not-specific"),
         (lambda arm, i: i % 2, "not-confirmed"),
         (lambda arm, i: arm != "edit", "harmful"),
     ],

@@ -1,15 +1,16 @@
 """The build: one pure function of directions, dose and the base's stored bytes."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from editledger.adapters import controls
-from editledger.adapters.directions import Directions
+from editledger.adapters.directions import Direction, Directions
 from editledger.adapters.factors import Adapter, Factors, one_rank, scaled
 from editledger.errors import BadInput
 from editledger.models.checkpoint import Checkpoint
-from editledger.models.stored import in_parallel, to_bfloat16
+from editledger.models.stored import Array, in_parallel, to_bfloat16
 from editledger.schema.arms import arms_of
 from editledger.schema.dose import Dose
 
@@ -26,12 +27,7 @@ def build(directions: Directions, dose: Dose, checkpoint: Checkpoint) -> Arms:
         direction = directions[path]
         seeds = controls.seeds(path, dose.control_seed, dose.controls, checkpoint)
         bases = [direction.basis.astype(np.float64), *controls.random_bases(path, direction, seeds)]
-        if direction.keys is None:  # one reading of W serves every arm
-            keys = np.split(checkpoint.matrix(path).project(np.concatenate(bases)), len(bases))
-        else:
-            keys = [direction.keys] * len(bases)
-        weights = direction.weights.astype(np.float64) * math.copysign(1, dose.gain)
-        return [Factors(to_bfloat16(k), basis.T * weights) for k, basis in zip(keys, bases, strict=True)]
+        return on_bases(path, direction, bases, dose, checkpoint)
 
     arms = dict(zip(paths, in_parallel(unsized, paths), strict=True))
     norms = {
@@ -46,6 +42,18 @@ def build(directions: Directions, dose: Dose, checkpoint: Checkpoint) -> Arms:
         return [edit, *(control.rounded_to(edit.norm) for control in others)]
 
     return _by_arm(dict(zip(paths, in_parallel(sized, paths), strict=True)), dose)
+
+
+def on_bases(
+    path: str, direction: Direction, bases: Sequence[Array], dose: Dose, checkpoint: Checkpoint
+) -> list[Factors]:
+    """The direction's update with each of these as its basis, before it is given a size."""
+    if direction.keys is None:  # one reading of W serves every arm
+        keys = np.split(checkpoint.matrix(path).project(np.concatenate(bases)), len(bases))
+    else:
+        keys = [direction.keys] * len(bases)
+    weights = direction.weights.astype(np.float64) * math.copysign(1, dose.gain)
+    return [Factors(to_bfloat16(k), basis.T * weights) for k, basis in zip(keys, bases, strict=True)]
 
 
 def build_imported(adapter: Adapter, dose: Dose, checkpoint: Checkpoint) -> Arms:

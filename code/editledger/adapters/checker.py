@@ -8,6 +8,7 @@ from editledger.adapters.factors import Adapter, norm
 from editledger.errors import CheckFailed
 from editledger.models.checkpoint import Checkpoint
 from editledger.record.files import Json
+from editledger.schema.arms import EDIT, Arm
 from editledger.schema.dose import Dose
 
 MATCH = 1e-4
@@ -37,10 +38,12 @@ def check(arms: Arms, directions: Directions, dose: Dose, checkpoint: Checkpoint
             "{changed} of {matrices} matrices changed, rank {rank}, all finite, "
             "size {size:.6%}, largest {largest:.6%}".format(**figures)
         ) + f" at {largest}"
-        if arm == "edit":
+        if arm == EDIT:
             _check_dose(figures, dose)
+        elif Arm(arm).role == "placebo":
+            _check_placebo(arm, adapter, directions)
         else:
-            figures["line"] += _check_control(arm, adapter, arms["edit"], directions)
+            figures["line"] += _check_control(arm, adapter, arms[EDIT], directions)
         report[arm] = figures
     return report
 
@@ -63,6 +66,13 @@ def _check_control(arm: str, control: Adapter, edit: Adapter, directions: Direct
                 raise CheckFailed(f"The {arm} {fault} by {value:.1e} in {path}; the limit is {limit:.0e}.")
     orthogonal = f", overlap at most {max(overlap.values()):.1e}" if overlap else ""
     return f"; norms match within {max(mismatch.values()):.1e}{orthogonal}"
+
+
+def _check_placebo(arm: str, placebo: Adapter, directions: Directions) -> None:
+    for path, direction in directions.items():
+        guarded = direction.guard is not None and len(direction.guard)
+        if guarded and _largest_cosine(placebo[path].b.T, np.asarray(direction.guard)) > OVERLAP:
+            raise CheckFailed(f"The {arm} overlaps the edit's guard in {path}.")
 
 
 def _largest_cosine(x: np.ndarray, y: np.ndarray) -> float:

@@ -9,15 +9,17 @@ from editledger.adapters.factors import stack
 from editledger.adapters.lora import lora_files, write_folder
 from editledger.errors import BadInput, suggest
 from editledger.experiments.edit import as_edit, is_edit
-from editledger.experiments.edit.adapters import adapters, build_of, champion, ensure_build, rebuild
+from editledger.experiments.edit.adapters import build_of, champion, ensure_build, rebuild
 from editledger.experiments.edit.fit import current_fit, ensure_fit
+from editledger.experiments.edit.placebos import any_adapters, placebo_names, rebuild_placebos
 from editledger.experiments.experiment import Experiment, opened, working_on
 from editledger.experiments.runtime import Progress, Runtime
-from editledger.record.events import Freeze
+from editledger.record.events import Freeze, Placebos
 from editledger.record.files import Json, sha256, sha256_folder, write_atomic
 from editledger.record.log import records
 from editledger.record.values import BuiltArm
 from editledger.record.workspace import Where
+from editledger.schema.arms import Arm
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,11 @@ def _build(experiment: Experiment[Any], out: Path | None) -> dict[str, BuiltArm]
     if experiment.freeze:
         recorded = build_of(experiment)
         rebuild(experiment, recorded, out)
-        return recorded.arms
+        placebos = experiment.record.last(Placebos)
+        if not placebos:
+            return recorded.arms
+        rebuild_placebos(experiment, placebos, out)
+        return recorded.arms | placebos.arms
     with working_on(experiment.runtime, experiment.name) as [draft]:
         draft.require_draft("change")
         if draft.entry.edit.functions and not current_fit(draft):
@@ -97,12 +103,12 @@ def export(
     experiment = as_edit(Experiment(Runtime(workspace), entry))
     path = Path(out)
     experiment.require_frozen()
-    known = build_of(experiment).arms
+    known = [*build_of(experiment).arms, *placebo_names(experiment.entry)]
     if arm not in known:
         raise BadInput(f"{experiment.name} has no arm {arm!r}. {suggest(arm, known)}")
     if path.exists() and not (format == "peft" and path.is_dir() and not any(path.iterdir())):
         raise BadInput(f"{out} exists already. Name a new {'folder' if format == 'peft' else 'file'}.")
-    adapter = stack([{} if alone else champion(experiment), adapters(experiment, [arm])[arm]])
+    adapter = stack([{} if alone else champion(experiment), any_adapters(experiment, [Arm(arm)])[arm]])
     if format == "gguf":
         from editledger.adapters.gguf import gguf_bytes
 

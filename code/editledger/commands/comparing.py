@@ -1,20 +1,22 @@
 """compare: the statistics on another harness's outcome files, with no ledger."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from editledger.errors import BadInput
-from editledger.execution.imported import outcome_rows, require_same_documents
-from editledger.experiments.edit.evidence import Scores
-from editledger.experiments.edit.rules.version1 import judge_screen
-from editledger.formats.outcomes import read_outcomes
-from editledger.record.runs import Planned
+from editledger.errors import BadInput, CheckFailed
+from editledger.execution.imported import outcome_rows, require_same_documents, with_metric
+from editledger.experiments.edit.breakdowns import columns_to_break_down, picked
+from editledger.experiments.edit.evidence import Evidence, Scores
+from editledger.experiments.edit.rules import RULES
+from editledger.formats.outcomes import Outcome, read_outcomes
+from editledger.record.files import Json
+from editledger.record.runs import Judgement, Planned
 from editledger.record.workspace import Where
 from editledger.schema.arms import REFERENCE, Arm, arms_of
 from editledger.schema.measures import Measures
-from editledger.schema.stage import Stage
+from editledger.schema.stage import Stage, usually_better
 
 Files = Where | Sequence[Where]
 """One arm's outcomes, in one file or split over several."""
@@ -28,6 +30,7 @@ class Comparison:
     rule: str
     measures: Measures
     arms: list[Arm]
+    details: Json
 
 
 def compare(
@@ -37,25 +40,55 @@ def compare(
     controls: Sequence[Files] = (),
     metric: str | None = None,
     filter: str | None = None,
+    lower_is_better: bool = False,
+    by: str | Sequence[str] | None = None,
 ) -> Comparison:
-    """The screen's statistics and rule on outcome files, with no ledger."""
+    """The screen's statistics and rule on outcome files. `metric` is any numeric column, and `by` any other."""
     if isinstance(references, str) or len(references) not in (1, 2):
         raise BadInput("Give a list of one or two references.")
     arms = arms_of(len(references), len(controls))
-    read = {
-        arm: read_outcomes(paths_of(files), metric=metric, filter=filter).rows
-        for arm, files in zip(arms, [*references, edit, *controls], strict=True)
-    }
-    plan = list({o.id: Planned(o.id, group=o.group) for o in read[REFERENCE]}.values())
-    rows = [
-        row
-        for arm, outcomes in read.items()
-        for row in outcome_rows(outcomes, arm, [task.id for task in plan], "the reference")
-    ]
+    paths = dict(zip(arms, map(paths_of, [*references, edit, *controls]), strict=True))
+    read = {arm: read_outcomes(own, metric=metric, filter=filter) for arm, own in paths.items()}
+    # A score from 0 to 1 stands as `solved`. One arm's may happen to lie there while another's does not.
+    judged = next((file.metric for file in read.values() if file.metric != "solved"), "solved")
+    lower = lower_is_better or read[REFERENCE].lower_is_better or usually_better(metric or judged) == "lower"
+    stage = Stage(name="screen", tasks="-", metric=judged, better="lower" if lower else "higher")
+    outcomes = {arm: with_metric(file, stage, paths[arm]).rows for arm, file in read.items()}
+
+    described = _descriptions(outcomes)
+    columns = columns_to_break_down(
+        list(map(picked, described.values())), [by] if isinstance(by, str) else by, "the outcomes"
+    )
+    plan = [Planned(task, group=own.get("group"), columns=picked(own, columns)) for task, own in described.items()]
+    rows = [row for arm, own in outcomes.items() for row in outcome_rows(own, arm, described, "the reference")]
     require_same_documents(rows)
-    judgement = judge_screen(Stage(name="screen", tasks="-"), plan, Scores(rows, arms))
+    judgement = RULES[max(RULES)].judge(Evidence(stage.model_copy(update={"by": columns}), plan, Scores(rows, arms)))
+    if not isinstance(judgement, Judgement):
+        raise CheckFailed("The rule asked for outcomes that a comparison cannot have.")
     measures = {name: value for name, value in judgement.measures.items() if not name.startswith("untouched")}
-    return Comparison(judgement.verdict, judgement.rule, measures, arms)
+    return Comparison(judgement.verdict, judgement.rule, measures, arms, judgement.details)
+
+
+def _descriptions(outcomes: Mapping[Arm, Sequence[Outcome]]) -> dict[str, dict[str, str]]:
+    """Each of the reference's tasks with its group and other columns, from whichever arm gives them.
+
+    A column on which arms or samples differ, such as a reply or a score, describes no task.
+    """
+    described: dict[str, dict[str, str]] = {outcome.id: {} for outcome in outcomes[REFERENCE]}
+    varying = set()
+    for arm, own in outcomes.items():
+        for outcome in own:
+            known = described.get(outcome.id, {})
+            for column, value in (outcome.columns | ({"group": outcome.group} if outcome.group else {})).items():
+                if known.setdefault(column, value) == value:
+                    continue
+                if column == "group":
+                    raise BadInput(
+                        f"Task {outcome.id} is in the group {value!r} in the {arm}, and in {known[column]!r} before. "
+                        "Give a task one group."
+                    )
+                varying.add(column)
+    return {task: {column: own[column] for column in own if column not in varying} for task, own in described.items()}
 
 
 def paths_of(files: Files) -> list[Path]:

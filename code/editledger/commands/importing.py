@@ -22,12 +22,14 @@ def import_outcomes(
     retrospective: bool = False,
     metric: str | None = None,
     filter: str | None = None,
+    guardrail: str | None = None,
+    device: str | None = None,
     workspace: Where = ".",
 ) -> View:
     """Record one arm's outcomes. The stage is judged once all its arms are in, from one batch."""
     if not batch.strip():
         raise BadInput("Give the batch a name.")
-    delivery = Delivery(paths_of(files), stage, batch, Arm(arm), retrospective, metric, filter)
-    with working_on(Runtime(workspace), entry) as [experiment]:
+    delivery = Delivery(paths_of(files), stage, batch, Arm(arm), retrospective, metric, filter, guardrail)
+    with working_on(Runtime(workspace, device), entry) as [experiment]:
         import_arm(as_edit(experiment), delivery)
         return view(experiment.record, [])

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from editledger.errors import BadInput
 from editledger.experiments.edit.power import Power, frozen_stages, recorded_noise, stage_power
+from editledger.experiments.edit.rules.version2 import PLACEBOS
 from editledger.record.events import Freeze, Result
 from editledger.record.log import Ledger, records
 from editledger.record.workspace import Where, Workspace
@@ -28,7 +29,7 @@ def power(
         or not (gain is None or 1e-4 <= gain <= 1)
     ):
         raise BadInput("Give at least one task, and `disagreement` and `gain` as shares of the tasks, such as 0.05.")
-    stages = [(Stage(name="screen", tasks="-"), 120), (Stage(name="confirm", tasks="-"), 960)]
+    stages = [(Stage(name="screen", tasks="-"), 120), (Stage(name="confirm", tasks="-", placebos=PLACEBOS), 960)]
     ledger: Ledger = {}
     base = None
     if entry:

@@ -60,12 +60,12 @@ def dry_run(
 def _cost(batch: Batch) -> Cost:
     begun = batch.begun()
     tasks = plan_of(begun[0].record, begun[0].start) if begun else batch.plan().tasks
-    shards = {task.shard for task in tasks}
+    done = begun[0].arms_done() if begun else {}
     return Cost(
         **vars(batch.kind.workload(batch.experiments, batch.stage, tasks)),
         entries=batch.names,
         stage=batch.stage,
-        shards=len(shards),
-        shards_done=sum(map(begun[0].has_shard, shards)) if begun else 0,
+        shards=len({task.shard for task in tasks}),
+        shards_done=sum(arms.issuperset(begun[0].start.arms) for arms in done.values()),
         tasks=[task.id for task in tasks],
     )

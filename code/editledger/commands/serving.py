@@ -5,13 +5,15 @@ from pathlib import Path
 
 from editledger.errors import BadInput
 from editledger.execution.adapter_cache import AdapterCache
-from editledger.execution.servers import start_command
+from editledger.execution.servers import SERVERS, start_command
 from editledger.experiments.batches import stage_due
 from editledger.experiments.edit import as_edit
+from editledger.experiments.edit.placebos import any_adapters
 from editledger.experiments.edit.runners import trial_of
 from editledger.experiments.experiment import opened
 from editledger.experiments.runtime import Runtime
 from editledger.record.workspace import Where
+from editledger.schema.arms import EDIT, Arm
 
 
 def server_command(
@@ -34,7 +36,12 @@ def server_command(
             raise BadInput(f"{experiment.name} has no {name} with a [stage.server] table.")
         # Each entry brings references too, since a resumed batch may have lost its first.
         trial = trial_of([experiment], own, 0)
-        caches.append(AdapterCache(experiment.checkpoint, experiment.model_name, trial.champion, trial.increments))
+        if SERVERS[own.server.kind].selects_by_model:  # it loads placebos once they exist, and now needs only room
+            placebos = dict.fromkeys(own.placebo_arms, trial.increments[EDIT.in_batch(experiment.name)])
+        else:
+            placebos = {Arm(arm): placebo for arm, placebo in any_adapters(experiment, own.placebo_arms).items()}
+        increments = trial.increments | {arm.in_batch(experiment.name): placebo for arm, placebo in placebos.items()}
+        caches.append(AdapterCache(experiment.checkpoint, experiment.model_name, trial.champion, increments))
         stages.append(own)
     servers = [own.server for own in stages if own.server]
     if len({server.kind for server in servers}) != 1 or len({cache.checkpoint.digest for cache in caches}) != 1:

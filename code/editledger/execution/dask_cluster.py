@@ -18,6 +18,8 @@ from editledger.record.values import Proof
 
 
 class Cluster:
+    """A runner that hands each shard to a worker."""
+
     def __init__(self, address: str, order: worker.WorkOrder) -> None:
         from distributed import Client
 
@@ -63,7 +65,10 @@ class Cluster:
             # A partial is opaque to Dask, which would search a bare shard for keys of its own.
             futures = [self._submit(partial(worker.run_shard, shard=shard), *self._sent) for shard in shards]
             for future in as_completed(futures, loop=self._client.loop):
-                yield future.result()
+                finished, failure = future.result()
+                yield from finished
+                if failure:
+                    raise failure
 
 
 def require_dask() -> None:

@@ -12,15 +12,17 @@ from tempfile import TemporaryDirectory
 
 from editledger.errors import CheckFailed
 from editledger.execution.base_cache import BaseCache
+from editledger.execution.harness import HarnessFailed, write_files
 from editledger.execution.job import SERVER, Job, runner_here
 from editledger.execution.runner import Finished, Proven, Runner, Shard
-from editledger.record.files import sha256, write_atomic
+from editledger.record.files import sha256
 from editledger.record.values import Proof
-from editledger.record.workspace import inside
 
 
 @dataclass(frozen=True)
 class WorkOrder:
+    """What the coordinator sends each worker, once for a run."""
+
     job: Job
     hashes: dict[str, str]
     """The frozen base's."""
@@ -34,6 +36,8 @@ class WorkOrder:
 
 
 class _Worker:
+    """What this process keeps between shards."""
+
     def __init__(self) -> None:
         self.name = secrets.token_hex(4)  # Dask's name for a worker is its address
         self.busy = threading.Lock()  # arms are hooks on one model, so it runs one shard at a time
@@ -51,16 +55,15 @@ class _Worker:
         return self._runner[1]
 
     def _unpack(self, order: WorkOrder) -> Runner:
-        if (own := version("editledger")) != order.version:
+        own = version("editledger")
+        if own != order.version:
             raise CheckFailed(f"A worker has editledger {own}, and the coordinator {order.version}. Install the same.")
         if (self._bases.root, self._bases.device) != (order.root, order.device):
             self._bases = BaseCache(order.root, order.device)
         self._bases.reopen()
         self._bases.checkpoint(order.job.base).require(order.hashes)
         home = Path(self._held.enter_context(TemporaryDirectory(prefix="editledger-", ignore_cleanup_errors=True)))
-        for name, data in order.job.files.items():
-            write_atomic(path := inside(home, name), data)
-            path.chmod(0o700)
+        write_files(home, order.job.files)
         address = os.environ.get(SERVER) or order.server
         runner = self._held.enter_context(runner_here(order.job, self._bases, home, address))
         return runner if isinstance(runner, Proven) else Proven(runner)
@@ -74,7 +77,13 @@ def prove_live(packed: bytes, digest: str) -> Proof | None:
         return _this.runner(packed, digest).prove_live()
 
 
-def run_shard(packed: bytes, digest: str, shard: Shard) -> Finished:
+def run_shard(packed: bytes, digest: str, shard: Shard) -> tuple[list[Finished], HarnessFailed | None]:
+    """Arms that finished come back even if another's harness failed."""
+    finished = []
     with _this.busy:
-        [done] = _this.runner(packed, digest).run([shard])
-    return replace(done, where=done.where | {"worker": _this.name})
+        try:
+            for done in _this.runner(packed, digest).run([shard]):
+                finished.append(replace(done, where=done.where | {"worker": _this.name}))
+        except HarnessFailed as failure:
+            return finished, failure
+    return finished, None

@@ -4,31 +4,36 @@ import json
 import os
 import re
 import secrets
+import shutil
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from editledger.errors import BadInput, LedgerError, Unfinished
+from editledger.errors import BadInput, InvalidRun, LedgerError, Unfinished
 from editledger.execution import supervisor
 from editledger.execution.adapter_cache import AdapterCache
-from editledger.execution.imported import outcome_rows, require_same_documents
+from editledger.execution.imported import all_errors, is_outage, outcome_rows, read_judged, require_same_documents
 from editledger.execution.runner import Finished, Shard
 from editledger.execution.server import ServerBackend
 from editledger.execution.trial import Trial
-from editledger.formats.outcomes import read_outcomes
 from editledger.formats.tasks import Task
-from editledger.record.files import Json, json_lines, sha256
+from editledger.record.files import Json, json_lines, sha256, write_atomic
 from editledger.record.redaction import scrubbed
 from editledger.record.values import Proof
+from editledger.record.workspace import inside
 from editledger.schema.arms import Arm
 from editledger.schema.stage import Harness
 
 _LOG_BYTES = 1 << 20
+_TOGETHER = 1.0
+"""Arms that end within so many seconds are recorded as one event."""
 _IDS_BYTES = 30_000 if sys.platform == "win32" else 100_000
 """The system limits the length of one argument or variable."""
 
@@ -53,58 +58,98 @@ class Harnessed:
     server: ServerBackend | None
     home: Path
     """Where the command runs."""
+    in_place: bool = False
+    """`home` is the author's own folder, where a file could change during the run."""
 
     def prove_live(self) -> Proof | None:
         return self.server.prove_live() if self.server else None
 
     def run(self, shards: Sequence[Shard]) -> Iterator[Finished]:
         for shard in shards:
-            parts = []
-            for tasks in _within_argument_limit(shard.tasks):
-                with TemporaryDirectory(prefix="editledger-", ignore_cleanup_errors=True) as scratch:
-                    parts.append(self._run(replace(shard, tasks=tasks), Path(scratch)))
-            rows = [row for part in parts for row in part.rows]
-            logs = {arm: "".join(part.logs.get(arm, "") for part in parts)[-_LOG_BYTES:] for arm in shard.arms}
-            yield Finished(shard, rows, parts[0].where, logs)
+            with TemporaryDirectory(prefix="editledger-", ignore_cleanup_errors=True) as scratch:
+                folders = {arm: Path(scratch, arm) for arm in shard.arms}
+                try:
+                    yield from self._run(shard, folders)
+                except LedgerError as error:
+                    cause = self._scrubbed(str(error), Path(scratch))
+                    raise HarnessFailed(type(error)(cause), self._logs(folders)) from None
 
-    def _run(self, shard: Shard, scratch: Path) -> Finished:
-        folders = {arm: scratch / arm for arm in shard.arms}
-        try:
-            # A harness would count a lost adapter's errors as failed tasks.
-            with self.server.holding(self.server.adapters(shard.arms)) if self.server else nullcontext():
-                self._run_arms(shard, folders)
-            rows = [row for arm, folder in folders.items() for row in self._rows(shard, arm, folder / "out")]
-            require_same_documents(rows)
-        except LedgerError as error:
-            raise HarnessFailed(type(error)(self._scrubbed(str(error), scratch)), self._logs(folders)) from None
-        unproven = {"device": "the harness's own", "liveness": "not proven: the harness loads each adapter itself"}
-        where = self.server.describe() if self.server else unproven
-        hashes = {name: sha256(data) for name, data in self.files.items()}
-        return Finished(shard, rows, where | {"harness_files": hashes}, logs=self._logs(folders))
+    def _run(self, shard: Shard, folders: dict[str, Path]) -> Iterator[Finished]:
+        """All arms run at once, and the first failure ends them. One that has finished is kept, whatever follows."""
+        stop = threading.Event()
+        adapters = self.server.adapters(shard.arms) if self.server else []
+        for arm in shard.arms:
+            self.cache.path(arm)
+        rows: list[Json] = []
+        running: dict[Future[list[Json]], str] = {}
+        with ThreadPoolExecutor(len(folders)) as pool, ExitStack() as ending:
+            ending.callback(stop.set)
+            while running or not rows:
+                # A harness would count a lost adapter's errors as failed tasks.
+                with self.server.holding(adapters) if self.server else nullcontext():
+                    running = running or {
+                        pool.submit(self._arm, shard, arm, folders[arm], stop): arm for arm in folders
+                    }
+                    wait(running, return_when=FIRST_COMPLETED)
+                    wait(running, _TOGETHER)
+                    ended = {arm: future for future, arm in running.items() if future.done()}
+                running = {future: arm for future, arm in running.items() if arm not in ended}
+                sound = [arm for arm, future in ended.items() if not future.exception()]
+                if sound:
+                    own = [row for arm in sound for row in ended[arm].result()]
+                    rows += own
+                    require_same_documents(rows)
+                    self._require_unchanged()
+                    logs = self._logs({arm: folders[arm] for arm in sound})
+                    yield Finished(replace(shard, arms=sound), own, self._where(), logs)
+                for future in ended.values():
+                    future.result()
 
-    def _run_arms(self, shard: Shard, folders: dict[str, Path]) -> None:
-        """The arms share one clock, and the first failure ends them all."""
-        given = {arm: self._given(shard, arm, folder) for arm, folder in folders.items()}
-        with ExitStack() as running:  # leaving it closes each supervisor's input, and waits
-            processes = {arm: running.enter_context(self._start(given[arm], folders[arm] / "log")) for arm in given}
-            deadline = time.monotonic() + self.harness.timeout
-            while True:
-                statuses = {arm: process.poll() for arm, process in processes.items()}
-                for arm, status in statuses.items():
-                    if status:
-                        raise Unfinished(f"The harness ended with status {status} for {arm} in shard {shard.number}.")
-                if None not in statuses.values():
-                    return
-                if time.monotonic() > deadline:
+    def _arm(self, shard: Shard, arm: str, folder: Path, stop: threading.Event) -> list[Json]:
+        """An error on every task is an outage and no finding, so the arm runs again."""
+        folder.mkdir()
+        for _ in range(2):
+            parts = _within_argument_limit(shard.tasks)
+            rows = [row for tasks in parts for row in self._call(replace(shard, tasks=tasks), arm, folder, stop)]
+            if not all_errors(rows):
+                return rows
+        if is_outage(rows):
+            raise InvalidRun(
+                f"The harness reported an error on every task of {arm} in shard {shard.number}, twice. "
+                "That is an outage, and no finding. Mend what failed, and run the stage again."
+            )
+        return rows
+
+    def _call(self, shard: Shard, arm: str, folder: Path, stop: threading.Event) -> list[Json]:
+        shutil.rmtree(folder / "out", ignore_errors=True)
+        deadline = time.monotonic() + self.harness.timeout
+        # Leaving the block closes the supervisor's input, and waits for it to end the command.
+        with self._start(self._given(shard, arm, folder), folder / "log") as process:
+            while process.poll() is None:
+                if stop.wait(0.05) or time.monotonic() > deadline:
                     limit = self.harness.timeout
                     raise Unfinished(f"The harness ran past its {limit:g} seconds in shard {shard.number}.")
-                time.sleep(0.05)
+        if process.returncode:
+            raise Unfinished(f"The harness ended with status {process.returncode} for {arm} in shard {shard.number}.")
+        return self._rows(shard, arm, folder / "out")
+
+    def _require_unchanged(self) -> None:
+        for name, data in self.files.items() if self.in_place else ():
+            if not (self.home / name).is_file() or (self.home / name).read_bytes() != data:
+                raise Unfinished(f"{name} changed while the harness ran. The same command resumes with the frozen one.")
+
+    def _where(self) -> Json:
+        unproven = {"device": "the harness's own", "liveness": "not proven: the harness loads each adapter itself"}
+        hashes = {name: sha256(data) for name, data in self.files.items()}
+        return (self.server.describe() if self.server else unproven) | {"harness_files": hashes}
 
     def _given(self, shard: Shard, arm: str, folder: Path) -> dict[str, str]:
         # In numeric order: lm-eval pairs `--samples` with the wrong documents in any other.
         tasks = sorted(shard.tasks, key=lambda task: (len(task.id), task.id))
         (folder / "out").mkdir(parents=True)
         rows = [{key: value for key, value in asdict(task).items() if value not in (None, ())} for task in tasks]
+        for row in rows:
+            row.pop("known_by", None)
         (folder / "tasks.jsonl").write_bytes(json_lines(row.pop("extra") | row for row in rows))
         given = {
             "ids": ",".join(task.id for task in tasks),
@@ -125,7 +170,7 @@ class Harnessed:
 
     def _start(self, given: dict[str, str], log: Path) -> "subprocess.Popen[bytes]":
         words = [re.sub(r"(?<!\$)\{(\w+)\}", lambda m: given.get(m[1], m[0]), word) for word in self.harness.command]
-        with log.open("wb") as output:
+        with log.open("ab") as output:
             return subprocess.Popen(
                 [sys.executable, "-P", supervisor.__file__, *words],
                 cwd=self.home,
@@ -138,15 +183,17 @@ class Harnessed:
 
     def _rows(self, shard: Shard, arm: str, out: Path) -> list[Json]:
         harness = self.harness
-        if not (paths := sorted(path for path in out.glob(harness.outcomes) if path.is_file())):
+        paths = sorted(path for path in out.glob(harness.outcomes) if path.is_file())
+        if not paths:
             raise BadInput(f"The harness left no file that matches {harness.outcomes} in {{out}} for {arm}.")
-        outcomes = read_outcomes(paths, metric=harness.metric, filter=harness.filter).rows
-        return outcome_rows(outcomes, arm, [task.id for task in shard.tasks], "the ids given to the harness")
+        outcomes = read_judged(paths, self.trial.stage, harness.metric, harness.filter)
+        return outcome_rows(outcomes.rows, arm, [task.id for task in shard.tasks], "the ids given to the harness")
 
     def _logs(self, folders: dict[str, Path]) -> dict[str, str]:
         logs = {}
         for arm, folder in folders.items():
-            if (log := folder / "log").exists():
+            log = folder / "log"
+            if log.exists():
                 with log.open("rb") as file:
                     if file.seek(max(0, log.stat().st_size - _LOG_BYTES)):
                         file.readline()  # the cut may fall inside a secret
@@ -156,6 +203,13 @@ class Harnessed:
     def _scrubbed(self, text: str, scratch: Path) -> str:
         address = self.server.client.address if self.server else None
         return scrubbed(text, address=address, folders=[scratch, self.home, self.cache.checkpoint.folder])
+
+
+def write_files(home: Path, files: dict[str, bytes]) -> None:
+    for name, data in files.items():
+        path = inside(home, name)
+        write_atomic(path, data)
+        path.chmod(0o700)
 
 
 def _within_argument_limit(tasks: Sequence[Task]) -> list[list[Task]]:

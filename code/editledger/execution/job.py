@@ -50,7 +50,7 @@ def runner_here(job: Job, bases: BaseCache, home: Path, address: str | None) -> 
             client = held.enter_context(closing(HttpClient(require_address(address), trial.stage.server)))
             server = ServerBackend(client, adapters, bases.tokens(job.base))
         if job.harness:
-            yield Proven(Harnessed(job.harness, job.files, trial, adapters, server, home))
+            yield Proven(Harnessed(job.harness, job.files, trial, adapters, server, home, in_place=home == bases.root))
         elif server:
             yield Proven(InProcess(server, trial))
         else:

@@ -1,4 +1,4 @@
-"""How the workflow sees any way of running shards."""
+"""How a run sees any way of running shards."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +14,8 @@ from editledger.record.values import Proof
 
 @dataclass(frozen=True)
 class Shard:
+    """Tasks that some arms run and save together."""
+
     number: int
     tasks: Sequence[Task]
     arms: Sequence[str]
@@ -21,6 +23,8 @@ class Shard:
 
 @dataclass(frozen=True)
 class Finished:
+    """A shard's outcomes, for the arms that it names."""
+
     shard: Shard
     rows: list[Json]
     where: Json
@@ -32,15 +36,19 @@ class Finished:
 
 
 class Runner(Protocol):
+    """Runs shards somewhere."""
+
     def prove_live(self) -> Proof | None:
         """None where there is no way to prove it."""
 
     def run(self, shards: Sequence[Shard]) -> Iterator[Finished]:
-        """Each shard once and whole, in any order."""
+        """Each arm of each shard once, in any order."""
 
 
 @dataclass(frozen=True)
 class InProcess:
+    """Puts tasks to a backend and marks the replies in this process."""
+
     backend: Backend
     trial: Trial
 

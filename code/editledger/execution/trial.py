@@ -12,6 +12,8 @@ from editledger.schema.stage import Stage
 
 @dataclass(frozen=True)
 class Trial:
+    """The arms of a batch, and how tasks are put to them."""
+
     stage: Stage
     champion: Adapter
     increments: dict[str, Adapter]

@@ -8,7 +8,7 @@ from editledger.errors import BadInput, suggest
 from editledger.experiments.experiment import Experiment
 from editledger.experiments.kind import Kind, Plan
 from editledger.experiments.running import Running, begin, plan_again
-from editledger.record.events import Start
+from editledger.record.events import Restart, Start
 from editledger.record.runs import open_run, results
 from editledger.record.status import progress
 
@@ -40,8 +40,15 @@ class Batch:
         return [Running(experiment, start) for experiment, start in zip(self.experiments, starts, strict=True) if start]
 
     def resume_or_begin(self) -> list[Running[Any]]:
+        if any(run.start.source == "imported" for run in self.begun()):
+            raise BadInput(f"The {self.stage} of {self.names[0]} is being imported. Import its other arms.")
         source = self.kind.source(self.experiments[0], self.stage)
+        for run in self.begun():
+            if _predates_scorers(run):
+                run.fail("Version 0.1 began it, and marked replies otherwise. It starts again whole.", invalid=True)
         runs = self.begun()
+        for run in runs:
+            run.record.append(Restart(run=run.start.hash))
         if runs:
             return runs
         plan = self.plan()
@@ -50,6 +57,10 @@ class Batch:
             begin(experiment, self.stage, plan, batch=name, entries=self.names, source=source, replicate=self.replicate)
             for experiment in self.experiments
         ]
+
+
+def _predates_scorers(run: Running[Any]) -> bool:
+    return run.start.header.format == 1 and bool(run.start.arms) and run.start.source != "harness"
 
 
 def stage_due(experiment: Experiment[Any], wanted: str | None, replicate: bool = False) -> str:
@@ -78,8 +89,6 @@ def batches(experiments: list[Experiment[Any]], wanted: str | None, replicate: b
     for experiment in experiments if replicate else _with_work_left(experiments, wanted):
         stage = stage_due(experiment, wanted, replicate)
         start = open_run(experiment.record, stage, replicate=replicate)
-        if start and start.source == "imported":
-            raise BadInput(f"The {stage} of {experiment.name} is being imported. Import its other arms.")
         if start:
             key = f"batch {start.batch}"
         elif replicate or experiment.kind.conditions(experiment, stage) is None:

@@ -132,6 +132,9 @@ class Experiment(Generic[E]):
     def engine(self) -> "Engine":
         return self.runtime.bases.engine(self._checked_base)
 
+    def require_loadable(self) -> None:
+        _ = self.engine
+
     @property
     def _checked_base(self) -> Base:
         _ = self.checkpoint

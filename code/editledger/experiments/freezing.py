@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from editledger.errors import BadInput, suggest
 from editledger.experiments.experiment import Experiment
-from editledger.formats.tables import read_text
 from editledger.record.environment import environment
 from editledger.record.events import Event, Freeze, Pretest, Promotion, Result
 from editledger.record.files import json_bytes, sha256_file, write_atomic
@@ -61,7 +60,8 @@ def freeze_draft(experiment: Experiment[Any]) -> None:
 
 def refuse_keys(experiment: Experiment[Any], relative: str) -> None:
     """A frozen file is shared, and can never be changed."""
-    for number, line in enumerate(read_text(experiment.live(relative)).split("\n"), 1):
+    text = experiment.live(relative).read_text("utf-8", errors="replace")
+    for number, line in enumerate(text.split("\n"), 1):
         if literal_keys(line):
             raise BadInput(
                 f"{relative}, line {number}, holds a key or a password, which the ledger would keep for good. "
@@ -86,7 +86,7 @@ def _with_snapshots(experiment: Experiment[Any], freeze: Freeze, materials: list
     freeze = replace(
         freeze,
         base=freeze.base | {"tensors": tensors},
-        materials={path: snapshot for path, (snapshot, _) in snapshots.items()},
+        materials=freeze.materials | {path: snapshot for path, (snapshot, _) in snapshots.items()},
     )
     return freeze, dict(snapshots.values()) | {tensors: digest}
 

@@ -44,6 +44,14 @@ class Workload:
     arms: int = 0
     rows: int = 0
     most_new_tokens: int = 0
+    """These three are of the stage's own arms on its own tasks."""
+    guardrails: dict[str, list[str]] = field(default_factory=dict)
+    """Each one's tasks."""
+    guardrail_rows: int = 0
+    placebos: int = 0
+    most_placebo_rows: int = 0
+    most_placebo_tokens: int = 0
+    """Only an edit that beats the references meets its placebos, and most of them leave long before the end."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Generic
 
 from editledger.errors import CheckFailed, InvalidRun, LedgerError
@@ -14,8 +14,9 @@ from editledger.record.files import Json, json_lines, sha256_json
 from editledger.record.held_out import tuned_on
 from editledger.record.log import Record, records
 from editledger.record.redaction import scrubbed
-from editledger.record.runs import Judgement, ending, plan_of, result_of
+from editledger.record.runs import Judgement, ending, plan_bytes, plan_of, result_of
 from editledger.record.values import Proof
+from editledger.schema.arms import Arm
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,14 @@ class Running(Generic[E]):
     def has_shard(self, number: int) -> bool:
         return any(event.shard == number for event in self.record.of_run(Shard, self.start))
 
+    def arms_done(self, guardrail: str | None = None) -> dict[int, set[Arm]]:
+        """By shard, the arms whose outcomes are recorded."""
+        done: dict[int, set[Arm]] = {}
+        for event in self.record.of_run(Shard, self.start):
+            if event.guardrail == guardrail:
+                done.setdefault(event.shard, set()).update(event.arms or self.start.arms)
+        return done
+
     def store_rows(self, stem: str, rows: Sequence[Json]) -> tuple[str, str]:
         return self.record.store(f"{self.start.stage}-{stem}", ".jsonl", json_lines(rows))
 
@@ -53,10 +62,12 @@ class Running(Generic[E]):
         rows: Sequence[Json],
         where: Json,
         *,
+        arms: Sequence[Arm] | None = None,
+        guardrail: str | None = None,
         probe: Proof | None = None,
         logs: Mapping[str, str] | None = None,
     ) -> None:
-        stem = f"{number:03d}"
+        stem = f"{guardrail}-{number:03d}" if guardrail else f"{number:03d}"
         path, digest = self.store_rows(stem, rows)
         stored_logs = dict(
             self.record.store(f"{self.start.stage}-{stem}-{arm}", ".log", log.encode())
@@ -67,6 +78,8 @@ class Running(Generic[E]):
             rows=path,
             shard=number,
             environment=environment(**where),
+            arms=list(arms) if arms else None,
+            guardrail=guardrail,
             probe=probe,
             logs=list(stored_logs),
         )
@@ -90,7 +103,7 @@ def begin(
     record, workspace = experiment.record, experiment.workspace
     workspace.instruct_git()
     tuned = tuned_on(records(workspace, (Tuning, Freeze)), [experiment.name])
-    rows = json_lines(asdict(replace(task, touched=task in tuned)) for task in plan.tasks)
+    rows = plan_bytes(replace(task, touched=task in tuned) for task in plan.tasks)
     plan_path, digest = record.store(f"{stage}-plan", ".jsonl", rows)
     files = {plan_path: digest}
     pool = None

@@ -13,8 +13,10 @@ from editledger.record.events import (
     Import,
     Measurement,
     Note,
+    Placebos,
     Pretest,
     Probe,
+    Restart,
     Result,
     Selection,
     Shard,
@@ -35,7 +37,19 @@ if TYPE_CHECKING:
     from editledger.pages.teller import Teller
 
 Step = TypeVar("Step", Fit, Build, Pretest)
-_MOMENT = ("stage", "batch", "arm", "verdict", "replicate", "invalid", "selected", "generation", "when", "correction")
+_MOMENT = (
+    "stage",
+    "batch",
+    "arm",
+    "verdict",
+    "replicate",
+    "invalid",
+    "selected",
+    "generation",
+    "when",
+    "correction",
+    "guardrail",
+)
 _BULKY = ("tasks", "entry", "sketch")
 
 
@@ -63,6 +77,7 @@ def view(record: Record, problems: list[str]) -> View:
         timeline=[_moment(event) for event in record.events if not isinstance(event, Shard)],
         problems=problems,
         written=text.toml,
+        placebos=_dated(record.last(Placebos)),
         selected=selection.selected if selection else [],
         mistake=text.mistake,
     )
@@ -111,8 +126,11 @@ def _dated(event: Event | None) -> Json | None:
 def _run(record: Record, entry: Entry | None, start: Start) -> Run:
     end = ending(record, start)
     result = end if isinstance(end, Result) else None
-    shards = record.of_run(Shard, start)
+    shards = [shard for shard in record.of_run(Shard, start) if not shard.guardrail]
     flips: list[Flip] = frozen_kind(record).flips(record, entry, start) if result and entry else []
+    measurements = record.of_run(Measurement, start)
+    guarded = [event for event in measurements if isinstance(event, Shard | Import) and event.guardrail]
+    own = [event for event in measurements if not (isinstance(event, Shard | Import) and event.guardrail)]
     unjudged = "invalid" if end else None
     return Run(
         stage=start.stage,
@@ -129,9 +147,11 @@ def _run(record: Record, entry: Entry | None, start: Start) -> Run:
         measures={name: Measure(**measure) for name, measure in result.measures.items()} if result else {},
         details=result.details if result else {},
         errors=[failure.message for failure in record.of_run(Failure, start)],
+        restarts=len(record.of_run(Restart, start)),
         probes=[probe.as_json() for probe in record.of_run(Probe, start)],
         imports=[event.as_json() for event in record.of_run(Import, start)],
         environment=shards[-1].environment if shards else {},
-        files=[path for event in (start, *record.of_run(Measurement, start)) for path in event.files],
+        files=[path for event in (start, *own) for path in event.files],
+        guardrail_files=[path for event in guarded for path in event.files],
         flips=flips,
     )

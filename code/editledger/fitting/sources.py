@@ -37,8 +37,18 @@ class Sources(Protocol):
     def finding(self, assay: str, *, needs_layers: bool) -> Finding: ...
 
 
+def texts_of(task: Task) -> list[str]:
+    """The plain texts that a task shows the model, each of which a recipe might have read on its own."""
+    if task.messages:
+        return [message["content"] for message in task.messages if message["role"] == "user"]
+    endings = [*task.choices, task.continuation] if task.choices or task.continuation else []
+    prompt = task.prompt or ""
+    texts = [prompt, *(f"{prompt} {ending}" for ending in endings if ending)]
+    return [text for text in texts if text.strip()]
+
+
 def of_texts(texts: Iterable[str]) -> list[str]:
-    return _known_as("", texts)
+    return [key for text in texts if text.strip() for key in _known_as("", [text])]
 
 
 def _known_as(name: str, texts: Iterable[object] = (), *contents: str) -> list[str]:
@@ -52,13 +62,15 @@ def _of_messages(name: str, messages: Sequence[Json]) -> list[str]:
     return _known_as(name, [m.get("content") for m in messages if m["role"] == "user"], Task(messages=asked).content)
 
 
-def of_transcripts(transcripts: Iterable[Transcript]) -> list[str]:
+def of_transcripts(transcripts: Sequence[Transcript]) -> list[str]:
     known = (_of_messages(t.task, t.messages) if t.messages else _known_as(t.task, [t.prompt]) for t in transcripts)
-    return sorted({key for keys in known for key in keys})
+    # A transcript names its task in a set that is not known, and may word it otherwise. A bare number says nothing.
+    named = {f"{transcript.task}\t" for transcript in transcripts if not transcript.task.isdecimal()}
+    return sorted(named.union(*known))
 
 
 def of_tasks(tasks: Iterable[Task]) -> list[str]:
-    known = (_of_messages(t.id, t.messages) if t.messages else _known_as(t.id, (), t.content) for t in tasks)
+    known = (_of_messages(t.id, t.messages) if t.messages else _known_as(t.id, texts_of(t), t.content) for t in tasks)
     return [key for keys in known for key in keys]
 
 

@@ -74,6 +74,8 @@ class Study:
     captured: dict[str, dict[str, Tensor]] = field(default_factory=dict)
     read: set[str] = field(default_factory=set)
     """The tasks and texts that it has read so far."""
+    ran: dict[int, Point] = field(default_factory=dict)
+    """The last point of each call that it has run."""
 
     @cached_property
     def writers(self) -> list[Writer]:
@@ -169,10 +171,14 @@ class Study:
             return tokens.raw(texts)
         return tokens.encode([tokens.chat([{"role": "user", "content": text}]) for text in texts])
 
-    def _note(self, sequences: Sequence[Ids]) -> None:
+    def _note(self, points: Sequence[Point]) -> None:
         """Points can be made by hand, so whatever runs is recorded by its tokens too."""
-        recorded = {id(call.tokens) for call in self.calls}
-        others = [tokens for tokens in sequences if id(tokens) not in recorded]
+        recorded = {id(call) for call in self.calls} | self.ran.keys()
+        for point in points:
+            last = self.ran.setdefault(id(point.call), point)
+            if point.position > last.position:
+                self.ran[id(point.call)] = point
+        others = [point.call.tokens for key, point in self.ran.items() if key not in recorded]
         if others:
             self.read.update(of_texts(self.tokenizer.batch_decode(others, skip_special_tokens=True)))
 
@@ -213,7 +219,7 @@ class Study:
 
     def _run(self, points: Sequence[Point], paths: Iterable[str], sides: Sequence[str]) -> dict[str, dict[str, Tensor]]:
         sequences, positions = by_call(points)
-        self._note(sequences)
+        self._note(points)
         layers = self._with_layers(paths)
         return self.engine.within_memory(
             lambda: activations(self.engine, self.champion, sequences, positions, layers, sides)
@@ -232,7 +238,7 @@ class Study:
         """
         calls = list({id(point.call): point.call for point in (*added, *read)}.values())
         sequences = [call.tokens for call in calls]
-        self._note(sequences)
+        self._note([*added, *read])
         added_order, added_at = _grouped(added, calls)
         read_order, read_at = _grouped(read, calls)
         prepared = AddedVectors(self.engine, self.champion, sequences, path, added_at, read_at)

@@ -17,6 +17,9 @@ _EVENTS = {
     "sweep": "Variants swept",
     "inherit": "Copied from a draft, with its tuning history",
     "freeze": "Frozen",
+    "placebos": "Placebos made",
+    "restart": "The run was taken up again",
+    "unmeasured": "The guardrail {guardrail} could not be measured",
     "start": "The {stage} began, as batch {batch}",
     "probe": "Arms probed {when} the run",
     "selection": "Selected: {selected}",
@@ -104,7 +107,11 @@ def published(view: View) -> dict[str, str]:
 
 def _observations(view: View) -> list[str]:
     steps = [step["files"] for step in (view.fit, view.pretest, *view.sweeps) if step]
-    return list(dict.fromkeys(path for files in (*steps, *(run.files for run in view.runs)) for path in files))
+    return list(
+        dict.fromkeys(
+            path for files in (*steps, *(run.files + run.guardrail_files for run in view.runs)) for path in files
+        )
+    )
 
 
 def timeline(view: View) -> list[Block]:
@@ -138,6 +145,7 @@ def provenance(view: View) -> list[Block]:
     blocks: list[Block] = []
     if view.build:
         rows += findings.hashes(view.build["arms"])
+        rows += findings.hashes(view.placebos["arms"]) if view.placebos else []
         commands.insert(0, f"editledger build {view.name}")
         blocks += [Text("Checker output", "heading"), findings.checker(view.build["arms"])]
     if rows:

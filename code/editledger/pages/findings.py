@@ -8,7 +8,8 @@ from editledger.record.files import Json
 
 
 def diagnostics(values: dict[str, float]) -> list[Block]:
-    return [Table(["diagnostic", "value"], [[name, number(value)] for name, value in values.items()])] * bool(values)
+    rows = [[name, number(value)] for name, value in values.items()]
+    return [Table(["diagnostic", "value"], rows)] if rows else []
 
 
 def checker(arms: dict[str, Json]) -> Block:
@@ -56,11 +57,20 @@ def power(stages: Sequence[Json]) -> list[Block]:
     head = ["stage", "tasks", "passes a useless edit", "detects a gain of", "tasks needed"]
     rows = [
         [s["stage"], number(s["tasks"]), percent(s["passes_useless"]), signed(round(s["detects_gain"], 1))]
-        + [number(s["tasks_needed"])] * bool(s["tasks_needed"])
+        + ([number(s["tasks_needed"])] if s["tasks_needed"] else [])
         for s in stages
     ]
-    noise = (
-        f"The gain is in tasks, and would be found 19 times in 20 if arms differ by chance on "
-        f"{percent(stages[0]['disagreement'])} of tasks ({stages[0]['source']})."
-    )
-    return [Table(head[: len(rows[0])], rows), Text(noise, "aside")]
+    won_or_lost = [stage for stage in stages if stage.get("unit", "tasks") == "tasks"]
+    said = ["The gain would be found 19 times in 20, against the references."]
+    if won_or_lost:
+        noise = f"{percent(won_or_lost[0]['disagreement'])} of tasks ({won_or_lost[0]['source']})"
+        said.append(f"Where tasks are solved or not, it is in tasks, if arms differ by chance on {noise}.")
+    if len(won_or_lost) < len(stages):
+        said.append("For another metric it is a sum over the tasks, in standard deviations of one task's gain.")
+    for stage in stages:
+        if stage.get("placebos"):
+            said.append(
+                f"The edit must also do better than the best of {stage['placebos']} placebos, as one more of them "
+                f"would {percent(stage['passes_placebo'])} of the time."
+            )
+    return [Table(head[: len(rows[0])], rows), Text(" ".join(said), "aside")]

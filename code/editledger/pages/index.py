@@ -5,9 +5,22 @@ from dataclasses import dataclass
 from editledger.pages.blocks import Block, Figure, Line, Section, Span, Table, Text
 from editledger.pages.runs import TITLES
 from editledger.pages.teller import Teller
-from editledger.pages.words import NONE, code, count, entry_link, interval, joined, labelled, number, percent, signed
+from editledger.pages.words import (
+    NONE,
+    bounds,
+    code,
+    count,
+    entry_link,
+    interval,
+    joined,
+    labelled,
+    number,
+    percent,
+    signed,
+)
 from editledger.record.overview import EvaluationSet, Overview
 from editledger.record.view import View
+from editledger.schema.measures import Measure
 
 _PLOTTED = 16
 
@@ -56,6 +69,10 @@ def _link(name: str) -> Span:
     return entry_link(name, "entries/")
 
 
+def _interval(gain: Measure, among: EvaluationSet) -> str:
+    return interval(gain) if among.metric == "solved" else bounds(gain)
+
+
 def _gains(sets: list[EvaluationSet]) -> list[Block]:
     if not sets:
         return []
@@ -64,22 +81,23 @@ def _gains(sets: list[EvaluationSet]) -> list[Block]:
     ]
     for own in (own for own in sets if len(own.gains) > 1):
         rows: list[list[Line]] = [
-            [_link(g.entry), signed(g.gain.value), interval(g.gain), labelled(g.verdict, g.labels), code(g.batch)]
+            [_link(g.entry), signed(g.gain.value), _interval(g.gain, own), labelled(g.verdict, g.labels), code(g.batch)]
             for g in own.gains
         ]
+        axis = "tasks gained over the references" if own.metric == "solved" else f"summed gain in {own.metric}"
         plotted = [{"label": g.entry, **vars(g.gain), "main": True} for g in own.gains[:_PLOTTED]]
         which = f"The largest {_PLOTTED} of {len(rows):,} gains" if len(rows) > _PLOTTED else "Gains"
         blocks += [
             Text([f"{TITLES[own.stage]} of {count(own.tasks, 'task')}", Span(f" {own.model}", "quiet")], "heading"),
             Figure(
                 "forest",
-                {"rows": plotted, "axis": "tasks gained over the references"},
+                {"rows": plotted, "axis": axis},
                 f"{which} on evaluation set {own.digest}, with 95% intervals.",
                 Table(["entry", "gain", "95% interval", "verdict", "batch"], rows),
             ),
         ]
     alone: list[list[Line]] = [
-        [_link(g.entry), own.stage, code(own.digest), number(own.tasks), signed(g.gain.value), interval(g.gain)]
+        [_link(g.entry), own.stage, code(own.digest), number(own.tasks), signed(g.gain.value), _interval(g.gain, own)]
         for own in sets
         for g in own.gains
         if len(own.gains) == 1

@@ -69,6 +69,8 @@ def _conditions(run: Run) -> list[tuple[str, Line]]:
     if run.source != "imported" and run.arms and run.rule:
         checked = " and ".join(dict.fromkeys(probe["when"] for probe in run.probes))
         rows.append(("Liveness", f"every arm was probed {checked} the run" if checked else "not proven"))
+    if run.restarts:
+        rows.append(("Restarts", str(run.restarts)))
     if run.rule and run.errors:
         rows.append(("Resumed after", "; ".join(run.errors)))
     return rows

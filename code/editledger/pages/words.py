@@ -8,9 +8,9 @@ from editledger.schema.measures import Measure
 NONE = "–"  # noqa: RUF001
 
 _TONES: dict[Style, tuple[str, ...]] = {
-    "good": ("advances", "confirmed", "worth-following", "held", "champion"),
-    "bad": ("harmful", "damaging", "missed", "fails verification"),
-    "warn": ("invalid", "not-specific", "unreadable"),
+    "good": ("holds", "advances", "confirmed", "worth-following", "held", "champion"),
+    "bad": ("side-effects", "fails", "harmful", "damaging", "missed", "fails verification"),
+    "warn": ("not shown", "not measured", "not beaten", "improved", "invalid", "not-specific", "unreadable"),
 }
 LABELS = {
     "imported": "The outcomes were made elsewhere, so the base was not verified and the edit was not proven live.",
@@ -61,6 +61,11 @@ def percent(value: float | None, sign: str = "") -> str:
 
 def interval(measure: Measure, places: int = 1) -> str:
     return "" if measure.low is None else f"{fixed(measure.low, '+', places)} to {fixed(measure.high, '+', places)}"
+
+
+def bounds(measure: Measure) -> str:
+    """An interval in any unit."""
+    return "" if measure.low is None else f"{signed(measure.low)} to {signed(measure.high)}"
 
 
 def count(amount: float, noun: str, plural: str = "") -> str:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from editledger.record.champions import promotions
-from editledger.record.events import Event, Failure, Freeze, Import, Shard, Start
+from editledger.record.events import Event, Failure, Freeze, Import, Placebos, Shard, Start
 from editledger.record.files import sha256
 from editledger.record.log import Ledger, Record
 from editledger.record.runs import ending, starts
@@ -37,8 +37,12 @@ def rivals(record: Record) -> list[str]:
         valid = [start for start in starts(record, stage) if not isinstance(ending(record, start), Failure)]
         if len(valid) > 1:
             problems.append(f"{record.name} has rival runs of its {stage}: {_paths(*valid)}")
-    parts: Counter[object] = Counter((event.run, event.shard) for event in record.all(Shard))
-    parts.update((event.run, event.arm) for event in record.all(Import))
+    if len(record.all(Placebos)) > 1:
+        problems.append(f"{record.name} has rival placebos: {_paths(*record.all(Placebos))}")
+    parts: Counter[object] = Counter((event.run, event.guardrail, event.arm) for event in record.all(Import))
+    for shard in record.all(Shard):
+        place = shard.run, shard.guardrail, shard.shard
+        parts.update([(*place, arm) for arm in shard.arms] if shard.arms else [place])
     if any(count > 1 for count in parts.values()):
         problems.append(f"{record.name} has rival runs: part of one was recorded twice in {record.folder}/record")
     return problems

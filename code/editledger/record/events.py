@@ -9,6 +9,7 @@ from editledger.record.values import (
     BuiltArm,
     ChampionOverlap,
     FrozenBase,
+    FrozenGuardrail,
     NearDuplicate,
     Proof,
     SequentialTest,
@@ -21,6 +22,7 @@ from editledger.schema.arms import Arm
 class Header(Struct, frozen=True):
     """What places an event in the ledger. The record fills it in."""
 
+    format: int
     entry: str
     time: str
     """UTC, to the microsecond, so that times sort as text."""
@@ -39,7 +41,7 @@ class Event(Struct, frozen=True, kw_only=True):
     """Something that happened to an entry. It is written once and never changed."""
 
     kind: ClassVar[str]
-    header: Header = Header("", "", [], {}, {}, "", "")
+    header: Header = Header(0, "", "", [], {}, {}, "", "")
 
     @property
     def time(self) -> str:
@@ -83,6 +85,8 @@ class Fit(Tuning, frozen=True, kw_only=True):
     matrices: int
     diagnostics: dict[str, float]
     environment: Json
+    sample: str | None = None
+    """The file of a few of the token sequences that the recipe ran, from which placebos are made."""
 
 
 class Pretest(Tuning, frozen=True, kw_only=True):
@@ -124,6 +128,23 @@ class Build(Event, frozen=True, kw_only=True):
     environment: Json
 
 
+class Placebos(Event, frozen=True, kw_only=True):
+    """All that the model had to say about an entry's placebos. With it, their build is exact."""
+
+    kind = "placebos"
+    seed: str
+    family: str
+    """The first of the entry's near-duplicates, whose freeze gave the seed."""
+    shapes: str | None
+    """The file from which their directions are drawn. None where a given update is permuted."""
+    scales: dict[str, float]
+    """Each placebo's norm, as a multiple of the edit's."""
+    doses: dict[str, float]
+    """Each arm's mean KL from the reference, in nats."""
+    arms: dict[str, BuiltArm]
+    environment: Json
+
+
 class Freeze(Event, frozen=True, kw_only=True):
     kind = "freeze"
     entry: Json
@@ -144,6 +165,11 @@ class Freeze(Event, frozen=True, kw_only=True):
     environment: Json
     outside: list[str] = []
     """The stages whose outcomes must be imported."""
+    guardrails: dict[str, FrozenGuardrail] = {}
+    harness_files: dict[str, dict[str, str]] | None = None
+    """By stage, the snapshot of each file of the workspace that its harness runs. Format 1 froze none."""
+    foreign_scripts: dict[str, str] = {}
+    """By name, the hash of each script outside the workspace that a harness's command names."""
     fit: str | None = None
     build: str | None = None
     pretest: str | None = None
@@ -204,6 +230,10 @@ class Shard(Measurement, frozen=True, kw_only=True):
     kind = "shard"
     shard: int
     environment: Json
+    arms: list[Arm] | None = None
+    """None for all of the run's."""
+    guardrail: str | None = None
+    """Whose tasks they are, if not the stage's."""
     probe: Proof | None = None
     logs: list[str] = []
 
@@ -218,6 +248,21 @@ class Import(Measurement, frozen=True, kw_only=True):
     sources: list[SourceFile]
     metric: str | None
     filter: str | None
+    guardrail: str | None = None
+
+
+class Unmeasured(RunEvent, frozen=True, kw_only=True):
+    """A guardrail could not be measured where the run took place."""
+
+    kind = "unmeasured"
+    guardrail: str
+    reason: str
+
+
+class Restart(RunEvent, frozen=True, kw_only=True):
+    """An unfinished run was taken up again."""
+
+    kind = "restart"
 
 
 class Result(RunEvent, frozen=True, kw_only=True):
@@ -257,8 +302,8 @@ class Promotion(Event, frozen=True, kw_only=True):
 
 
 _TYPES: list[type[Event]] = [
-    *(Fit, Pretest, Sweep, Inherit, Build, Freeze),
-    *(Start, Probe, Selection, Shard, Import, Result, Failure),
+    *(Fit, Pretest, Sweep, Inherit, Build, Freeze, Placebos),
+    *(Start, Probe, Selection, Shard, Import, Unmeasured, Restart, Result, Failure),
     *(Note, Withdrawal, Promotion),
 ]
 EVENT_TYPES = {event_type.kind: event_type for event_type in _TYPES}

@@ -4,8 +4,16 @@ from editledger.record.files import Json
 
 # Format 1 had no such keys. They are spelt out here, so that no later default can change an old entry.
 _BASE: Json = {"template": {}, "date": None, "bos": True}
-_STAGE: Json = {}
-_EDIT_ENTRY: Json = {}
+_STAGE: Json = {
+    "shape": None,
+    "columns": {},
+    "answers": [],
+    "metric": "solved",
+    "better": "higher",
+    "by": [],
+    "placebos": None,
+}
+_EDIT_ENTRY: Json = {"guardrail": []}
 
 
 def upgraded(kind: str, data: Json, files: list[str]) -> Json:

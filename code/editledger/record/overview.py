@@ -25,6 +25,7 @@ class EvaluationSet:
     stage: str
     model: str
     tasks: int
+    metric: str
     gains: list[Gain]
     """Largest first."""
 
@@ -88,12 +89,13 @@ def overview(ledger: Ledger, views: Sequence[View], pools: list[Pool]) -> Overvi
 
 
 def _sets(views: Sequence[View]) -> list[EvaluationSet]:
-    found: dict[tuple[str, str, str, int], list[Gain]] = {}
+    found: dict[tuple[str, str, str, int, str], list[Gain]] = {}
     for view in views:
         for run in view.runs:
             if "gain" in run.measures and not run.replicate:
                 # A gain is a count, so a test that stopped sooner is on another scale.
-                key = (run.evaluation_set, run.stage, view.model, int(run.measures["tasks"].value))
+                tasks = int(run.measures["tasks"].value)
+                key = (run.evaluation_set, run.stage, view.model, tasks, run.details.get("metric", "solved"))
                 gain = Gain(view.name, run.batch, run.verdict or "", run.labels, run.measures["gain"])
                 found.setdefault(key, []).append(gain)
     sets = [EvaluationSet(*key, sorted(gains, key=lambda own: -own.gain.value)) for key, gains in found.items()]

@@ -1,9 +1,10 @@
 """A run as its events tell it: its plan, its observations and its end."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from editledger.record.events import Failure, Import, Measurement, Pretest, Result, Shard, Start
-from editledger.record.files import Json
+from editledger.record.files import Json, json_lines
 from editledger.record.log import Record
 from editledger.record.values import StoredMeasure
 from editledger.schema.measures import Measure, Measures
@@ -20,6 +21,12 @@ class Planned:
     look: int = 0
     touched: bool = False
     """The entry or an ancestor was tuned on it."""
+    source: str = ""
+    """The set that it belongs to, within which its id counts."""
+    shown: Sequence[str] = field(default=(), compare=False)
+    """Hashes of the texts that it shows the model, by which it is known in another form."""
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Its values in the columns by which results are broken down."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +48,23 @@ def plan_of(record: Record, start: Start) -> list[Planned]:
     return [Planned(**row) for row in record.rows(start, start.plan)]
 
 
-def observations(record: Record, start: Start) -> list[Shard | Import]:
-    return [event for event in record.of_run(Measurement, start) if isinstance(event, Shard | Import)]
+def guardrail_plan(record: Record, name: str) -> list[Planned]:
+    freeze = record.frozen
+    return [Planned(**row) for row in record.rows(freeze, freeze.guardrails[name]["plan"])]
 
 
-def rows_of(record: Record, start: Start) -> list[Json]:
-    return [row for event in observations(record, start) for row in record.rows(event, event.rows)]
+def plan_bytes(plan: Iterable[Planned]) -> bytes:
+    return json_lines({key: value for key, value in vars(task).items() if value or key == "id"} for task in plan)
+
+
+def observations(record: Record, start: Start, guardrail: str | None = None) -> list[Shard | Import]:
+    """Those of the stage's own tasks, or of one guardrail's."""
+    events = [event for event in record.of_run(Measurement, start) if isinstance(event, Shard | Import)]
+    return [event for event in events if event.guardrail == guardrail]
+
+
+def rows_of(record: Record, start: Start, guardrail: str | None = None) -> list[Json]:
+    return [row for event in observations(record, start, guardrail) for row in record.rows(event, event.rows)]
 
 
 def result_of(record: Record, start: Start, judgement: Judgement) -> Result:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from editledger.errors import LedgerError
 from editledger.formats.toml import load_toml
-from editledger.record.events import Failure, Freeze, Import, Promotion, Result, Start, Withdrawal
+from editledger.record.events import Failure, Freeze, Import, Placebos, Promotion, Result, Start, Withdrawal
 from editledger.record.files import Json
 from editledger.record.log import Record
 from editledger.record.runs import open_run, results, starts
 
-STATUS_EVENTS = (Freeze, Start, Import, Result, Failure, Withdrawal, Promotion)
+STATUS_EVENTS = (Freeze, Start, Import, Result, Failure, Withdrawal, Promotion, Placebos)
 
 
 @dataclass(frozen=True)
@@ -82,9 +82,20 @@ def progress(record: Record) -> Progress:
 
 def _to_run(record: Record, stage: str, start: Start | None) -> str:
     if start and start.source == "imported":
-        imported = {event.arm for event in record.of_run(Import, start)}
-        arm = next((arm for arm in start.arms if arm not in imported), start.arms[0])
-        return f"editledger import {record.name} --stage {stage} --batch {shlex.quote(start.batch)} --arm {arm} FILE"
+        batch = shlex.quote(start.batch)
+        return f"editledger import {record.name} --stage {stage} --batch {batch} {_awaited(record, start)} FILE"
     if stage in record.frozen.outside:
         return f"editledger import {record.name} --stage {stage} --batch BATCH --arm reference FILE"
     return f"editledger run {record.name}"
+
+
+def _awaited(record: Record, start: Start) -> str:
+    """The options of the next import: the stage's arms, then guardrails that cannot run here, then placebos."""
+    wanted: list[tuple[str | None, str]] = [(None, arm) for arm in start.arms]
+    for name, guardrail in record.frozen.guardrails.items():
+        if guardrail["outside"]:
+            wanted += [(name, arm) for arm in guardrail["arms"]]
+    wanted += [(None, arm) for placebos in record.all(Placebos) for arm in placebos.arms]
+    imported = {(event.guardrail, event.arm) for event in record.of_run(Import, start)}
+    owner, arm = next((part for part in wanted if part not in imported), wanted[0])
+    return f"--guardrail {owner} --arm {arm}" if owner else f"--arm {arm}"

@@ -76,6 +76,16 @@ class SequentialTest(TypedDict):
     futility: list[float]
 
 
+class FrozenGuardrail(TypedDict):
+    tasks: str
+    """A snapshot. A text is kept as the tasks into which it was cut."""
+    plan: str
+    """A snapshot of its tasks' ids and shards."""
+    arms: list[str]
+    outside: bool
+    """Its tasks are only ids, so a harness must run them."""
+
+
 class SourceFile(TypedDict):
     name: str
     sha256: str

@@ -19,6 +19,8 @@ class Flip:
     reference: str | None
     """None where the outcomes came without replies."""
     edit: str | None
+    unsolved: str | None = None
+    """Why the loser did not solve it: wrong, over budget or error."""
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,14 @@ class Run:
     measures: Measures
     details: Json
     errors: list[str]
+    restarts: int
+    """How often it was taken up again after a stop."""
     probes: list[Json]
     """The proofs that each arm was live."""
     imports: list[Json]
     environment: Json
     files: list[str]
+    guardrail_files: list[str]
     flips: list[Flip]
     """The first tasks lost and won against the first reference."""
 
@@ -83,6 +88,7 @@ class View(Status):
     """Why the entry fails verification."""
     written: str
     """entry.toml itself. Empty if it cannot be read, or is no longer what was frozen."""
+    placebos: Json | None
     selected: list[str]
     """The sites that an assay chose on its development items."""
     mistake: str | None

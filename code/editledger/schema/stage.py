@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
-from editledger.schema.arms import Arm, arms_of
-from editledger.schema.fields import Inside, Material, Settings, Word
+from editledger.schema.arms import Arm, arms_of, numbered
+from editledger.schema.fields import Inside, Material, Settings, Word, written_as
 from editledger.schema.server import Server
 from editledger.schema.tasks import TaskSettings
 
@@ -46,14 +46,53 @@ class Harness(Settings):
         return [re.sub(folders, "", re.sub(address, "<address>", word)) for word in command]
 
 
-class Stage(TaskSettings):
+def usually_better(metric: str) -> Literal["higher", "lower"]:
+    costs = re.fullmatch(r"tokens|errors|cap_hit|bits_per_byte|(\w+_)?(loss|perplexity)", metric)
+    return "lower" if costs else "higher"
+
+
+class JudgedTasks(TaskSettings):
+    """Tasks, with the one number for each by which they are judged."""
+
+    metric: str | None = Field(None, min_length=1)
+    """solved, or any behaviour. If left out, solved; for tasks that are texts, loss."""
+    better: Literal["higher", "lower"] | None = None
+    """If left out, lower for a loss, a perplexity, tokens, errors and cap hits, and otherwise higher."""
+
+    @property
+    def scorer_function(self) -> str | None:
+        """The author's own scorer, if it is one."""
+        return self.scorer if ":" in self.scorer else None
+
+
+class Guardrail(JudgedTasks):
+    """Tasks or a text on which the edit must not be worse than the references by more than a margin."""
+
+    name: Annotated[str, written_as(r"[\w-]+", "a name of letters, digits, dashes and underscores")]
+    tasks: Material | None = None
+    text: Material | None = None
+    margin: float = Field(0.05, ge=1e-4)
+    """The mean loss a task that is tolerated, in the metric's unit. For a text, a share of its perplexity."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.tasks) == bool(self.text):
+            raise ValueError("A guardrail has either `tasks` or `text`.")
+        if self.text and (self.metric not in (None, "loss") or self.better == "higher"):
+            raise ValueError("A text is judged by its perplexity. Remove `metric` and `better`.")
+        if self.samples > 1 and not self.temperature:
+            raise ValueError("Greedy samples would all be the same. Set `temperature`, or drop `samples`.")
+        return self
+
+
+class Stage(JudgedTasks):
     """One test of an edit against its references: a screen or a confirmation."""
 
     name: Literal["screen", "confirm"]
     tasks: Material
     references: Literal[1, 2] = 2
     controls: int | None = Field(None, ge=0)
-    """How many run. If left out, the first three in a screen and all in a confirmation."""
+    """How many run. If left out, the first three."""
     shard_size: int | None = Field(None, ge=1)
     """Tasks that run, are saved and resume together: 60 if left out, or 250 choice tasks."""
 
@@ -63,6 +102,10 @@ class Stage(TaskSettings):
         Word, Annotated[Behaviour, BeforeValidator(_behaviour, json_schema_input_type=str | Behaviour)]
     ] = {}
 
+    by: list[Annotated[str, Field(min_length=1)]] | None = None
+    """Task columns to break the gain down by. If left out, those with few values."""
+    placebos: int | None = Field(None, ge=0, le=99)
+    """Confirmation: how many the edit must beat. 19 if left out, and fewer can earn no more than `improved`."""
     advance: float | None = Field(None, gt=0)
     """Screen: the gain that advances. 3 sqrt(n / 120) if left out."""
     harm: float | None = Field(None, lt=0)
@@ -82,18 +125,20 @@ class Stage(TaskSettings):
     def _coherent(self) -> Self:
         if self.samples > 1 and self.temperature == 0 and not self.harness:
             raise ValueError("Greedy samples would all be the same. Set `temperature`, or drop `samples`.")
-        other = {"screen": ("limit", "reuse"), "confirm": ("advance", "harm")}[self.name]
-        if stray := [key for key in other if getattr(self, key)]:
+        other = {"screen": ("limit", "reuse", "placebos"), "confirm": ("advance", "harm")}[self.name]
+        stray = [key for key in other if getattr(self, key)]
+        if stray:
             raise ValueError(f"`{stray[0]}` has no meaning in a {self.name} stage. Remove it.")
-        if taken := {"solved", "gain"} & set(self.behaviours):
+        taken = {"solved", "gain"} & set(self.behaviours)
+        if taken:
             raise ValueError(f"{min(taken)!r} is a measure already. Give the behaviour another name.")
         return self
 
     @property
-    def scorer_function(self) -> str | None:
-        """The author's own scorer, if it is one."""
-        return self.scorer if self.scorer and ":" in self.scorer else None
+    def arms(self) -> list[Arm]:
+        """Those that meet every task. Placebos join only once they are needed."""
+        return arms_of(self.references, self.controls or 0)
 
     @property
-    def arms(self) -> list[Arm]:
-        return arms_of(self.references, self.controls or 0)
+    def placebo_arms(self) -> list[Arm]:
+        return numbered("placebo", self.placebos or 0)

@@ -62,3 +62,44 @@ def direction_p(edit: float, controls: Sequence[float]) -> float:
     # Scores are whole tasks, so controls that tie show only that their spread is below the rounding's.
     spread = stdev(controls) or math.sqrt(1 / 12)
     return float(stdtr(k - 1, -lead / (spread * math.sqrt(1 + 1 / k))))
+
+
+def scaled_gain(differences: Sequence[float], groups: Sequence[str], z: float, size: float) -> Measure:
+    """`gain` in any unit: the made-up tasks have this size."""
+    total = math.fsum(differences)
+    if not size:
+        return Measure(total, total, total)
+    found = gain([difference / size for difference in differences], groups, z)
+    return Measure(total, size * (found.low or 0), size * (found.high or 0))
+
+
+def group_sums(differences: Sequence[float], groups: Sequence[str]) -> list[float]:
+    return [math.fsum(own) for own in by_group(differences, groups)]
+
+
+def z_bar(sums: Sequence[float], z: float) -> float:
+    """The size of gain at which `cautious_z` reaches z."""
+    largest = max(map(abs, sums))
+    return largest + z * math.sqrt(squares(sums) + largest**2)
+
+
+def cautious_z(sums: Sequence[float]) -> float:
+    """z with one made-up task against the lead, as large as the largest seen. Skewed differences fool the plain z."""
+    total = math.fsum(sums)
+    largest = max(map(abs, sums))
+    if abs(total) <= largest:
+        return 0.0
+    return (total - math.copysign(largest, total)) / math.sqrt(squares(sums) + largest**2)
+
+
+def least_mean(differences: Sequence[float], groups: Sequence[str], size: float, alpha: float = 0.05) -> float:
+    """A one-sided lower bound on the mean difference, with room for a loss of this size that was not seen."""
+    from scipy.special import stdtrit
+
+    count = len(differences)
+    mean = math.fsum(differences) / count
+    members = by_group(differences, groups)
+    between = squares(math.fsum(own) - len(own) * mean for own in members)
+    variance = between * len(members) / max(1, len(members) - 1)
+    spread = float(stdtrit(max(1, len(members) - 1), 1 - alpha)) * math.sqrt(variance + 2 * size**2)
+    return mean - (size + spread) / count

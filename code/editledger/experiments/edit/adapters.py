@@ -39,7 +39,9 @@ def directions_path(experiment: Experiment[EditEntry]) -> str:
 
 
 def arm_folder(name: str, arm: str) -> str:
-    return f"edits/{name}" if arm == EDIT else f"controls/{name}/{Arm(arm).number}"
+    if arm == EDIT:
+        return f"edits/{name}"
+    return f"controls/{name}/{Arm(arm).number if Arm(arm).role == 'control' else arm}"
 
 
 def build_and_check(

@@ -46,6 +46,9 @@ def corpus(experiment: Experiment[EditEntry], source: Source) -> Corpus:
     tasks = read_tasks(experiment.material(source.tasks))
     if tasks[0].kind == "outside":
         raise BadInput(f"The tasks in {source.tasks} have no `prompt` or `messages` to write transcripts from.")
+    if tasks[0].kind == "text":
+        texts = zip(tasks, experiment.tokens.texts(tasks), strict=True)
+        return Corpus([Call(task.id, tokens, start) for task, (tokens, start) in texts], of_tasks(tasks))
     if tasks[0].kind == "choice":  # every choice, right or not: no outcome label is read
         owners = [task.id for task in tasks for _ in task.choices]
         choices = zip(owners, experiment.tokens.choices(tasks), strict=True)

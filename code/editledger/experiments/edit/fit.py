@@ -1,7 +1,11 @@
 """The fit: run the recipe once, and keep its directions."""
 
 import math
+from collections.abc import Sequence
+from statistics import fmean
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from editledger.adapters.directions import Direction, directions_bytes
 from editledger.errors import BadInput
@@ -9,14 +13,18 @@ from editledger.experiments.edit.adapters import champion, directions_path
 from editledger.experiments.edit.corpus import Corpus, corpus, model_state
 from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.experiment import Experiment
+from editledger.models.positions import Point, spaced
 from editledger.recipes.base import Fitted, Source
 from editledger.record import events
 from editledger.record.environment import environment
-from editledger.record.files import sha256, sha256_json, write_atomic
+from editledger.record.files import Json, json_lines, sha256, sha256_json, write_atomic
 from editledger.schema.dose import Dose
 
 if TYPE_CHECKING:
     from editledger.fitting.study import Fit, Study
+
+_WINDOW = 96
+_SAMPLE_TOKENS = 512
 
 
 def fit_inputs(experiment: Experiment[EditEntry]) -> str:
@@ -79,6 +87,7 @@ def _fit(experiment: Experiment[EditEntry], recipe: Fitted) -> events.Fit:
     fit = run_recipe(study)
     stored = directions_bytes(fit.directions)
     write_atomic(experiment.workspace.path(directions_path(experiment)), stored)
+    sample, digest = experiment.record.store("inputs", ".jsonl", json_lines(_sample(list(study.ran.values()))))
     event = events.Fit(
         inputs=fit_inputs(experiment),
         directions=sha256(stored),
@@ -88,5 +97,18 @@ def _fit(experiment: Experiment[EditEntry], recipe: Fitted) -> events.Fit:
         tasks=sorted(study.read),
         transcripts=read.key,
         written=read.written,
+        sample=sample,
     )
-    return experiment.record.append(event, read.files)
+    return experiment.record.append(event, read.files | {sample: digest})
+
+
+def _sample(points: Sequence[Point]) -> list[Json]:
+    """The tokens that lead up to some of the points, spread evenly over them."""
+    if not points:
+        return []
+    windows = []
+    for point in points:
+        first, *rest = point.call.tokens[: point.position + 1]
+        windows.append({"task": point.call.task, "tokens": [first, *rest[-_WINDOW:]]})
+    typical = fmean(min(point.position, _WINDOW) + 1 for point in points)
+    return [windows[i] for i in spaced(np.arange(len(windows)), math.ceil(_SAMPLE_TOKENS / typical))]

@@ -18,6 +18,8 @@ MOST = 25
 
 
 def flips(record: Record, entry: EditEntry, start: Start) -> list[Flip]:
+    if entry.stage_named(start.stage).metric != "solved":
+        return []
     try:
         samples = _judged_samples(record, start)
     except LedgerError:  # a damaged file is among the entry's problems
@@ -52,7 +54,8 @@ def _flip(name: str, won: bool, samples: dict[str, list[Json]], task: Task | Non
     """Of several samples, the winner's best stands beside the loser's worst."""
     reference, edit = (sorted(samples[arm], key=lambda row: row["solved"]) for arm in (REFERENCE, EDIT))
     theirs, ours = (reference[0], edit[-1]) if won else (reference[-1], edit[0])
-    return Flip(name, won, _prompt(task), theirs.get("reply"), ours.get("reply"))
+    why = (theirs if won else ours).get("unsolved")
+    return Flip(name, won, _prompt(task), theirs.get("reply"), ours.get("reply"), why)
 
 
 def _prompt(task: Task | None) -> str:

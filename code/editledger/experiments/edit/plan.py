@@ -7,10 +7,10 @@ from editledger.errors import BadInput
 from editledger.execution.outcomes import check_prompts, check_tasks
 from editledger.experiments.edit.order import plan_confirmation, plan_screen
 from editledger.experiments.edit.schema import EditEntry
-from editledger.experiments.edit.tasks import frozen_tasks, planned
+from editledger.experiments.edit.tasks import frozen_tasks, planned_for, read_frozen
 from editledger.experiments.experiment import Experiment
 from editledger.experiments.kind import Plan
-from editledger.formats.tasks import Task, read_tasks
+from editledger.formats.tasks import Task
 from editledger.record.files import Json, sha256_file
 from editledger.record.held_out import HELD_OUT_EVENTS, HeldOut, TaskSet
 from editledger.record.log import records
@@ -25,7 +25,7 @@ def plan_stage(batch: Sequence[Experiment[EditEntry]], name: str) -> Plan:
     stage = batch[0].entry.stage_named(name)
     frozen = frozen_tasks(batch[0].record, stage)
     if name == "screen":
-        return Plan(plan_screen([planned(task) for task in frozen], stage.shard_size or 1))
+        return Plan(plan_screen(planned_for(stage, frozen), stage.shard_size or 1))
     return _plan_confirmation(batch, stage, frozen)
 
 
@@ -35,7 +35,7 @@ def _plan_confirmation(batch: Sequence[Experiment[EditEntry]], stage: Stage, fro
         added, fault = _added_since_freeze(first, stage, frozen), ""
     except BadInput as error:  # a file that is gone or spoilt harms no frozen entry
         added, fault = [], f" Only the frozen pool counts, since: {error}"
-    pool = list({task.content: planned(task) for task in (*frozen, *added)}.values())  # a repeat is no new evidence
+    pool = list({task.content: task for task in planned_for(stage, [*frozen, *added])}.values())  # repeats count once
     held_out = HeldOut(records(first.workspace, HELD_OUT_EVENTS))
     spent = {task for experiment in batch for task in held_out.spent_for(experiment.name, pool)}
     fresh = [task for task in pool if stage.reuse or task not in spent]
@@ -43,7 +43,7 @@ def _plan_confirmation(batch: Sequence[Experiment[EditEntry]], stage: Stage, fro
     if 2 * len(fresh) < limit:
         raise BadInput(
             f"Too few fresh tasks remain in {stage.tasks}: {len(fresh)} of {len(pool)}, where the confirmation "
-            f"plans {limit} and needs half of that. A task is spent if its text or its id was used before. "
+            f"plans {limit} and needs half of that. A task is spent if it was measured or tuned on before. "
             f"Add tasks to the file, or declare `reuse = true` in a new entry.{fault}"
         )
     tasks = plan_confirmation(fresh, limit, stage.seed, LOOKS, stage.shard_size or 1)
@@ -73,9 +73,10 @@ def require_enough_groups(stage: Stage, tasks: Sequence[Planned | Task], alpha: 
 
 
 def _added_since_freeze(experiment: Experiment[EditEntry], stage: Stage, frozen: list[Task]) -> list[Task]:
-    known = TaskSet(map(planned, frozen))
-    now = read_tasks(experiment.workspace.material(stage.tasks))
-    added = [task for task in now if planned(task) not in known and task.kind == frozen[0].kind]
+    known = TaskSet(planned_for(stage, frozen))
+    now = read_frozen(experiment.workspace.material(stage.tasks), stage)
+    new = {task.id for task in planned_for(stage, now) if task not in known}
+    added = [task for task in now if task.id in new and task.kind == frozen[0].kind]
     if added:
         require_runnable(experiment, stage, added)
     return added
@@ -83,7 +84,7 @@ def _added_since_freeze(experiment: Experiment[EditEntry], stage: Stage, frozen:
 
 def require_runnable(experiment: Experiment[EditEntry], stage: Stage, tasks: list[Task]) -> None:
     """A task that enters a recorded plan can never leave it."""
-    check_tasks(stage, tasks)
+    check_tasks(stage, tasks, judged_by=stage.metric or "solved")
     if tasks[0].kind != "outside" and not stage.harness:
         check_prompts(stage, tasks, experiment.tokens)
 
@@ -91,7 +92,7 @@ def require_runnable(experiment: Experiment[EditEntry], stage: Stage, tasks: lis
 def conditions(experiment: Experiment[EditEntry], name: str) -> Json:
     """All that decides what the references do, and on which tasks."""
     stage = experiment.entry.stage_named(name)
-    settings = stage.model_dump(exclude={"name", "controls", "behaviours", "advance", "harm"})
+    settings = stage.model_dump(exclude={"name", "controls", "behaviours", "advance", "harm", "placebos"})
     for key in ("tasks", "protocol"):
         if settings[key]:
             settings[key] = sha256_file(experiment.material(settings[key]))
@@ -102,5 +103,6 @@ def conditions(experiment: Experiment[EditEntry], name: str) -> Json:
         **experiment.entry.base.model_dump(include={"dtype", "template", "date", "bos"}),
         "champion": experiment.champions,
         "stage": name,
+        "harness's files": (experiment.record.frozen.harness_files or {}).get(name),
         **settings,
     }

@@ -1,17 +1,18 @@
 """What a stage's rule can and cannot detect at a given noise."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean
 
 from editledger.errors import BadInput
 from editledger.experiments.edit.rules.version1 import screen_bars
+from editledger.experiments.edit.rules.version2 import ADVANCE_Z
 from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.registry import frozen_entry
 from editledger.record.log import Ledger, Record
 from editledger.record.runs import results
-from editledger.schema.stage import Stage
-from editledger.statistics.power import detectable_gain, tasks_needed, variance_per_disagreement
+from editledger.schema.stage import Guardrail, Stage
+from editledger.statistics.power import detectable_gain, tasks_needed, tasks_to_show, variance_per_disagreement
 from editledger.statistics.sequential import POWER, design
 
 ASSUMED_NOISE = 11 / 120
@@ -32,10 +33,17 @@ class Power:
     """In tasks, found 19 times in 20. For a confirmation this is against the references alone."""
     tasks_needed: int | None = None
     """To find the gain that was asked about as often."""
+    unit: str = "tasks"
+    """Of `detects_gain`. For a metric that is not won or lost, it is the standard deviation of one task's gain."""
+    placebos: int = 0
+    passes_placebo: float | None = None
+    """How often, at most, an edit that is just one more placebo leads them all."""
 
 
 def stage_power(stage: Stage, tasks: int, disagreement: float, source: str, gain: float | None = None) -> Power:
     """`gain` is a share of the tasks."""
+    if stage.metric not in (None, "solved"):
+        return _with_placebos(stage, _continuous_power(stage, tasks, gain))
     variance = disagreement * variance_per_disagreement(stage.references)
 
     def detectable(count: int) -> float:
@@ -47,7 +55,41 @@ def stage_power(stage: Stage, tasks: int, disagreement: float, source: str, gain
     if stage.name == "screen":
         useless = NormalDist().cdf(-_bar(stage, tasks) / math.sqrt(tasks * variance)) if variance else 0.0
     needed = tasks_needed(gain, detectable) if gain else None
-    return Power(stage.name, tasks, disagreement, source, useless, detectable(tasks), needed)
+    return _with_placebos(stage, Power(stage.name, tasks, disagreement, source, useless, detectable(tasks), needed))
+
+
+def _continuous_power(stage: Stage, tasks: int, gain: float | None) -> Power:
+    """For normal gains. `gain` is a task's mean gain, in standard deviations."""
+    normal = NormalDist()
+
+    def made_up(count: int) -> float:
+        return normal.inv_cdf(1 - 0.25 / count)  # about the largest of so many
+
+    def detectable(count: int) -> float:
+        z = ADVANCE_Z + normal.inv_cdf(POWER) if stage.name == "screen" else design(stage.alpha).drift
+        return made_up(count) + z * math.sqrt(count + made_up(count) ** 2)
+
+    useless = stage.alpha
+    if stage.name == "screen":
+        useless = normal.cdf(-(made_up(tasks) + ADVANCE_Z * math.sqrt(tasks + made_up(tasks) ** 2)) / math.sqrt(tasks))
+    needed = tasks_needed(gain, detectable) if gain else None
+    return Power(stage.name, tasks, 1, "any noise", useless, detectable(tasks), needed, "standard deviations")
+
+
+def _with_placebos(stage: Stage, power: Power) -> Power:
+    if not stage.placebos:
+        return power
+    return replace(power, placebos=stage.placebos, passes_placebo=1 / (stage.placebos + 1))
+
+
+def guardrail_remark(guardrail: Guardrail, tasks: int) -> list[str]:
+    needed = tasks_to_show(guardrail.margin) if guardrail.metric == "solved" else 0
+    if tasks >= needed:
+        return []
+    return [
+        f"The guardrail {guardrail.name!r} has {tasks} tasks. To show a margin of {guardrail.margin:g} even where none "
+        f"is lost takes {needed}, so the edit must gain there, or a confirmation will end in `side-effects`."
+    ]
 
 
 def _bar(screen: Stage, tasks: int) -> float:

@@ -1,19 +1,17 @@
 """A batch's run: ask the rules what they still need, execute those shards, record them, and ask again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from editledger.errors import CheckFailed
 from editledger.execution.runner import Finished, Runner, Shard
 from editledger.experiments.edit.evidence import Needed, evidence_of
+from editledger.experiments.edit.parts import EditRun, Part, guardrail_part, race_part, stage_part
 from editledger.experiments.edit.rules import RULES
 from editledger.experiments.edit.runners import runner_for
-from editledger.experiments.edit.schema import EditEntry
-from editledger.experiments.edit.tasks import tasks_of_run
-from editledger.experiments.running import Running
-from editledger.record.events import Probe, Result
-from editledger.record.runs import Judgement, plan_of
+from editledger.record.events import Probe
+from editledger.record.runs import Judgement
 from editledger.record.values import Proof
-
-EditRun = Running[EditEntry]
+from editledger.schema.arms import Arm
 
 
 def judge(run: EditRun) -> Judgement | Needed:
@@ -22,68 +20,97 @@ def judge(run: EditRun) -> Judgement | Needed:
 
 
 def run_batch(runs: Sequence[EditRun]) -> None:
-    first = runs[0]
-    stage = first.experiment.entry.stage_named(first.start.stage)
-    repeat = sum(result.stage == stage.name for result in first.record.all(Result))
-    with runner_for([run.experiment for run in runs], stage, repeat) as runner:
+    """The entries meet the references together. Each then goes through its own guardrails and placebos."""
+    part = stage_part(runs)
+    with runner_for(runs[0].experiment, part.trial) as runner:
         _prove_live(runner, runs, "before")
-        while runs:
-            outcomes = {run: judge(run) for run in runs}
-            judged = {run: outcome for run, outcome in outcomes.items() if isinstance(outcome, Judgement)}
-            needs = {run: outcome for run, outcome in outcomes.items() if isinstance(outcome, Needed)}
-            _prove_live(runner, list(judged), "after")
-            for run, judgement in judged.items():
-                run.finish(judgement)
-            if needs:
-                _execute(runner, needs)
-            runs = list(needs)
+        while needs := _against_references(runs):
+            _execute(runner, part, needs)
+        _prove_live(runner, runs, "after")
+    for run in runs:
+        _see_through(run)
 
 
-def _execute(runner: Runner, needs: dict[EditRun, Needed]) -> None:
-    """Each shard runs once, with the arms of every entry that lacks it."""
-    first = next(iter(needs))
-    stage = first.experiment.entry.stage_named(first.start.stage)
-    plan = plan_of(first.record, first.start)
-    tasks = tasks_of_run(first.record, stage, first.start)
+def _against_references(runs: Sequence[EditRun]) -> dict[EditRun, Needed]:
+    outcomes = {run: judge(run) for run in runs}
+    needs = {run: outcome for run, outcome in outcomes.items() if isinstance(outcome, Needed)}
+    return {run: needed for run, needed in needs.items() if not (needed.guardrail or needed.placebos)}
+
+
+def _see_through(run: EditRun) -> None:
+    outcome = judge(run)
+    while isinstance(outcome, Needed) and outcome.guardrail:
+        measure_guardrail(run, outcome)
+        outcome = judge(run)
+    if isinstance(outcome, Needed):
+        part = race_part(run)
+        with runner_for(run.experiment, part.trial) as runner:
+            _prove_live(runner, [run], "before")
+            while isinstance(outcome, Needed):
+                _execute(runner, part, {run: outcome})
+                outcome = judge(run)
+            _prove_live(runner, [run], "after")
+    run.finish(outcome)
+
+
+def measure_guardrail(run: EditRun, needed: Needed) -> None:
+    part = guardrail_part(run, needed.guardrail or "")
+    if part:
+        with runner_for(run.experiment, part.trial) as runner:
+            runner.prove_live()  # an edit that is not applied would hold every guardrail
+            _execute(runner, part, {run: needed})
+
+
+def _execute(runner: Runner, part: Part, needs: Mapping[EditRun, Needed]) -> None:
+    """Each shard runs once, with the arms that any entry lacks there."""
     lacking = {run: _lacking(run, needed) for run, needed in needs.items()}
     shards = []
     for number in sorted(set().union(*lacking.values())):
-        arms = [arm.in_batch(run.experiment.name) for run in needs if number in lacking[run] for arm in needs[run].arms]
-        members = [tasks[task.id] for task in plan if task.shard == number]
-        shards.append(Shard(number, members, list(dict.fromkeys(arms))))
+        arms = [arm.in_batch(run.experiment.name) for run in needs for arm in lacking[run].get(number, ())]
+        tasks = [part.tasks[task.id] for task in part.plan if task.shard == number]
+        shards.append(Shard(number, tasks, list(dict.fromkeys(arms))))
+    if not shards:
+        raise CheckFailed("A recorded shard lacks some of its outcomes.")
 
-    what = f"Running the {stage.name} of {', '.join(run.experiment.name for run in needs)}"
-    done = sum(task.shard < shards[0].number for task in plan)
-    first.experiment.runtime.tell(what, done, len(plan))
+    tell = next(iter(needs)).experiment.runtime.tell
+    done = {task.id for task in part.plan if task.shard < shards[0].number}
+    tell(part.title, len(done), len(part.plan))
     for finished in runner.run(shards):
         for run in needs:
-            if finished.shard.number in lacking[run]:
-                _keep(run, finished)
-        done += len(finished.shard.tasks)
-        first.experiment.runtime.tell(what, done, len(plan))
+            _keep(run, finished, lacking[run].get(finished.shard.number, []), part.guardrail)
+        done.update(task.id for task in finished.shard.tasks)
+        tell(part.title, len(done), len(part.plan))
 
 
-def _lacking(run: EditRun, needed: Needed) -> set[int]:
-    return {number for number in {task.shard for task in needed.tasks} if not run.has_shard(number)}
+def _lacking(run: EditRun, needed: Needed) -> dict[int, list[Arm]]:
+    done = run.arms_done(needed.guardrail)
+    numbers = {task.shard for task in needed.tasks}
+    arms = {number: [arm for arm in needed.arms if arm not in done.get(number, ())] for number in numbers}
+    return {number: own for number, own in arms.items() if own}
 
 
-def _keep(run: EditRun, finished: Finished) -> None:
-    own = {str(arm.in_batch(run.experiment.name)): arm for arm in run.start.arms}
-    run.keep_shard(
-        finished.shard.number,
-        [row | {"arm": own[row["arm"]]} for row in finished.rows if row["arm"] in own],
-        finished.where,
-        probe=_own_part(run, finished.proof) if finished.proof else None,
-        logs={own[arm]: log for arm, log in finished.logs.items() if log and arm in own},
-    )
+def _keep(run: EditRun, finished: Finished, lacking: Sequence[Arm], guardrail: str | None) -> None:
+    named = {str(arm.in_batch(run.experiment.name)): arm for arm in lacking}
+    own = {name: arm for name, arm in named.items() if name in finished.shard.arms}
+    if own:
+        run.keep_shard(
+            finished.shard.number,
+            [row | {"arm": own[row["arm"]]} for row in finished.rows if row["arm"] in own],
+            finished.where,
+            arms=list(own.values()),
+            guardrail=guardrail,
+            probe=_own_part(run, finished.proof) if finished.proof else None,
+            logs={own[arm]: log for arm, log in finished.logs.items() if log and arm in own},
+        )
 
 
 def _prove_live(runner: Runner, runs: Sequence[EditRun], when: str) -> None:
-    proof = runner.prove_live() if runs else None
+    proof = runner.prove_live()
     if proof:
         for run in runs:
             run.record.append(Probe(run=run.start.hash, when=when, arms=_own_part(run, proof)))
 
 
 def _own_part(run: EditRun, proof: Proof) -> Proof:
-    return {arm: proof[arm.in_batch(run.experiment.name)] for arm in run.start.arms}
+    own = [arm for arm in map(Arm, proof) if arm == arm.own_name.in_batch(run.experiment.name)]
+    return {arm.own_name: proof[arm] for arm in own}

@@ -3,10 +3,12 @@
 import os
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
 
-from editledger.adapters.factors import Adapter, zeros_like
+from editledger.adapters.factors import Adapter, stack, zeros_like
 from editledger.errors import BadInput
 from editledger.execution.dask_cluster import Cluster, require_dask
 from editledger.execution.dask_worker import WorkOrder
@@ -15,15 +17,14 @@ from editledger.execution.http_client import checked_address
 from editledger.execution.job import SERVER, Job, require_address, runner_here
 from editledger.execution.runner import Runner
 from editledger.execution.trial import Trial
-from editledger.experiments.edit.adapters import adapters, champion
+from editledger.experiments.edit.adapters import champion
+from editledger.experiments.edit.harness_files import from_the_root, frozen_files, home_for
+from editledger.experiments.edit.placebos import any_adapters
 from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.experiment import Experiment
 from editledger.experiments.runtime import Runtime
-from editledger.schema.arms import EDIT, with_role
+from editledger.schema.arms import EDIT, Arm, with_role
 from editledger.schema.stage import Stage
-
-_SCRIPT_BYTES = 1 << 24
-"""A larger file that a harness's command names is no script, and is neither hashed nor sent."""
 
 
 def _address(runtime: Runtime) -> str | None:
@@ -49,38 +50,50 @@ def source_of(experiment: Experiment[EditEntry], name: str) -> str:
     return stage.server.kind if stage.server else "local"
 
 
-def trial_of(batch: Sequence[Experiment[EditEntry]], stage: Stage, repeat: int) -> Trial:
+def trial_of(
+    batch: Sequence[Experiment[EditEntry]], stage: Stage, repeat: int, arms: Sequence[Arm] | None = None
+) -> Trial:
+    """With the references, and `arms` or else each entry's edit and controls."""
     first = batch[0]
     increments: dict[str, Adapter] = {}
     for experiment in batch:
-        own = [arm for arm in experiment.entry.stage_named(stage.name).arms if not arm.is_reference]
-        built = adapters(experiment, own)
+        own = [arm for arm in arms or experiment.entry.stage_named(stage.name).arms if not arm.is_reference]
+        built = any_adapters(experiment, own)
         increments |= {arm.in_batch(experiment.name): built[arm] for arm in own}
     zero = zeros_like(increments[EDIT.in_batch(first.name)])
-    references: dict[str, Adapter] = dict.fromkeys(with_role("reference", stage.arms), zero)
+    references: dict[str, Adapter] = dict.fromkeys(with_role("reference", arms or stage.arms), zero)
     scorer = first.code(stage.scorer_function) if stage.scorer_function else None
     return Trial(stage, champion(first), references | increments, first.protocol(stage.protocol), scorer, repeat)
 
 
+def from_the_base(trial: Trial) -> Trial:
+    """The same edit with its champions, against references that have none."""
+    increments = {
+        arm: increment if Arm(arm).is_reference else stack([trial.champion, increment])
+        for arm, increment in trial.increments.items()
+    }
+    return replace(trial, champion={}, increments=increments)
+
+
 @contextmanager
-def runner_for(batch: Sequence[Experiment[EditEntry]], stage: Stage, repeat: int) -> Iterator[Runner]:
-    first = batch[0]
+def runner_for(first: Experiment[EditEntry], trial: Trial) -> Iterator[Runner]:
+    job = _job(first, trial)
     try:
-        with _opened(first, _job(first, trial_of(batch, stage, repeat))) as runner:
+        with home_for(first.workspace, job.files) as home, _opened(first, job, home) as runner:
             yield runner
     except HarnessFailed as failure:
         if not failure.logs:
             raise failure.error from None
         logs = "".join(f"==> {arm} <==\n{log}\n" for arm, log in failure.logs.items())
-        path, _ = first.record.store(f"{stage.name}-failed", ".log", logs.encode())
+        path, _ = first.record.store(f"{trial.stage.name}-failed", ".log", logs.encode())
         raise type(failure.error)(f"{failure.error} The harness's output is in {path}.") from None
 
 
-def _opened(first: Experiment[EditEntry], job: Job) -> AbstractContextManager[Runner]:
+def _opened(first: Experiment[EditEntry], job: Job, home: Path) -> AbstractContextManager[Runner]:
     runtime = first.runtime
     hashes = first.checkpoint.hashes
     if not runtime.scheduler:
-        return runner_here(job, runtime.bases, first.workspace.root, _address(runtime))
+        return runner_here(job, runtime.bases, home, _address(runtime))
     runtime.tell("Waiting for the workers")
     order = WorkOrder(
         job=job,
@@ -99,10 +112,5 @@ def _job(experiment: Experiment[EditEntry], trial: Trial) -> Job:
         return Job(trial, experiment.base, experiment.model_name, None, {})
     workspace = experiment.workspace
     harness = experiment.as_written.stage_named(trial.stage.name).harness or trial.stage.harness
-    files = {name: workspace.material(name).read_bytes() for name in harness.files}
-    for word in harness.command:
-        with suppress(BadInput, OSError):  # most words are not files of the workspace
-            file = workspace.path(word)
-            if file.is_file() and file.stat().st_size < _SCRIPT_BYTES:
-                files[file.resolve().relative_to(workspace.root).as_posix()] = file.read_bytes()
-    return Job(trial, experiment.base, experiment.model_name, harness, files)
+    files = frozen_files(experiment.record, trial.stage.name, harness)
+    return Job(trial, experiment.base, experiment.model_name, from_the_root(workspace, harness, files), files)

@@ -21,7 +21,12 @@ from editledger.recipes import recipe_named, recipe_names
 from editledger.recipes.base import Recipe, Source
 from editledger.schema.entry import Entry
 from editledger.schema.fields import Material, Settings
-from editledger.schema.stage import Stage
+from editledger.schema.stage import Guardrail, Stage
+
+TEXT = "text"
+"""The guardrail that is always there."""
+DRIFT = "drift"
+"""The same text, for an entry on a champion, against the unedited base."""
 
 
 class PretestSettings(Source):
@@ -71,6 +76,7 @@ class EditEntry(Entry):
     edit: Annotated[SerializeAsAny[Recipe], BeforeValidator(_as_its_recipe), _AnyRecipe()]
     pretest: PretestSettings | None = None
     stage: list[Stage] = []
+    guardrail: list[Guardrail] = []
 
     @model_validator(mode="after")
     def _stages_fit(self) -> Self:
@@ -81,8 +87,15 @@ class EditEntry(Entry):
             run = built if stage.controls is None else stage.controls
             if run > built:
                 raise ValueError(f"The {stage.name} runs {run} controls, but [edit] builds {built}.")
-            if stage.name == "confirm" and run < 2:
-                raise ValueError("A confirmation needs at least two controls, to measure their spread.")
+        return self
+
+    @model_validator(mode="after")
+    def _guardrails_named_apart(self) -> Self:
+        names = [TEXT, DRIFT]
+        for guardrail in self.guardrail:
+            if guardrail.name in names:
+                raise ValueError(f"There is a guardrail named {guardrail.name!r} already. Give this one another name.")
+            names.append(guardrail.name)
         return self
 
     @property

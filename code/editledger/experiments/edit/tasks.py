@@ -1,23 +1,52 @@
-"""The tasks of a frozen stage."""
+"""The tasks of a frozen stage or guardrail, and how the record knows them."""
 
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from editledger.errors import LedgerError
+from editledger.experiments.edit.breakdowns import labels_of
+from editledger.fitting.sources import texts_of
 from editledger.formats.tasks import Task, read_tasks
 from editledger.record.events import Start
 from editledger.record.log import Record
 from editledger.record.runs import Planned
-from editledger.schema.stage import Stage
+from editledger.schema.stage import Guardrail, JudgedTasks, Stage
+
+_MOST_SHARING = 4
+"""A text that more tasks than this show, such as a bare instruction, tells none of them from the others."""
 
 
-def planned(task: Task) -> Planned:
-    return Planned(task.id, task.content, task.group)
+def planned(tasks: Sequence[Task], source: str, by: Sequence[str] | None = None) -> list[Planned]:
+    """`source` names their set."""
+    shown = [{Task(prompt=text).content for text in texts_of(task)} - {task.content} for task in tasks]
+    counts = Counter(digest for digests in shown for digest in digests)
+    return [
+        Planned(
+            task.id,
+            task.content,
+            task.group,
+            source=source,
+            shown=sorted(digest for digest in digests if counts[digest] <= _MOST_SHARING),
+            columns=labels_of(task, by) if by else {},
+        )
+        for task, digests in zip(tasks, shown, strict=True)
+    ]
+
+
+def planned_for(stage: Stage, tasks: Sequence[Task]) -> list[Planned]:
+    return planned(tasks, stage.tasks, stage.by)
 
 
 def frozen_tasks(record: Record, stage: Stage) -> list[Task]:
     return _snapshot(record.file(record.frozen, record.frozen.materials[stage.tasks]), stage)
+
+
+def guardrail_tasks(record: Record, guardrail: Guardrail) -> list[Task]:
+    path = record.file(record.frozen, record.frozen.guardrails[guardrail.name]["tasks"])
+    return read_tasks(path) if guardrail.text else _snapshot(path, guardrail)
 
 
 def tasks_of_run(record: Record, stage: Stage, start: Start) -> dict[str, Task]:
@@ -26,18 +55,24 @@ def tasks_of_run(record: Record, stage: Stage, start: Start) -> dict[str, Task]:
     return {task.id: task for task in (*grown, *frozen_tasks(record, stage))}
 
 
-def _snapshot(path: Path, stage: Stage) -> list[Task]:
-    return _read_once(path, "")
+def _snapshot(path: Path, settings: JudgedTasks) -> list[Task]:
+    return _read_once(path, type(settings), settings.model_dump_json())
 
 
 @lru_cache(8)
-def _read_once(path: Path, settings: str) -> list[Task]:
+def _read_once(path: Path, table: type[JudgedTasks], settings: str) -> list[Task]:
     """A snapshot is named by its hash, and most of a ledger's entries share theirs."""
-    return read_tasks(path)
+    return read_frozen(path, table.model_validate_json(settings))
+
+
+def read_frozen(path: Path, settings: JudgedTasks) -> list[Task]:
+    if settings.shape is None:
+        settings = type(settings).model_validate(settings.model_dump(exclude={"shape", "columns", "answers"}))
+    return read_tasks(path, settings)
 
 
 def pool_now(record: Record, stage: Stage) -> list[Planned]:
     """A pool may have grown since the freeze, or its file may be gone."""
     with suppress(LedgerError):
-        return [planned(task) for task in read_tasks(record.workspace.material(stage.tasks))]
-    return [planned(task) for task in frozen_tasks(record, stage)]
+        return planned_for(stage, read_frozen(record.workspace.material(stage.tasks), stage))
+    return planned_for(stage, frozen_tasks(record, stage))

@@ -1,12 +1,18 @@
 """The plots of an edit's stages."""
 
+from collections.abc import Sequence
+from statistics import median
+
+from editledger.experiments.edit.page.measures import interval_of
 from editledger.experiments.edit.rules.version1 import screen_bars
 from editledger.pages import evidence
 from editledger.pages.blocks import Block, Figure, Table
 from editledger.pages.runs import TITLES
-from editledger.pages.words import fixed, interval, number, signed
+from editledger.pages.words import bounds, fixed, number, signed
+from editledger.record.files import Json
 from editledger.record.view import Run, View
 from editledger.schema.arms import with_role
+from editledger.schema.measures import Measure
 from editledger.schema.stage import Stage
 
 
@@ -46,21 +52,31 @@ def gains(view: View, run: Run | None) -> Figure | None:
     foreseen = [p for p in view.predictions if p.measure == f"{stage}.gain" and not p.versus]
     if not (run or foreseen):
         return None
-    rows = [{"label": "predicted", "low": p.low, "high": p.high} for p in foreseen]
+    rows: list[Json] = [{"label": "predicted", "low": p.low, "high": p.high} for p in foreseen]
     table = [["predicted", evidence.predicted(p), ""] for p in foreseen]
     parts = ["the frozen prediction"] if foreseen else []
     if run:
         measured = {"edit": run.measures["gain"]}
         measured |= {arm: run.measures[f"{arm}.gain"] for arm in with_role("control", run.arms)}
         rows += [{"label": arm, **vars(gain), "main": arm == "edit"} for arm, gain in measured.items()]
-        table += [[arm, signed(gain.value), interval(gain)] for arm, gain in measured.items()]
+        table += [[arm, signed(gain.value), interval_of(gain, run.details)] for arm, gain in measured.items()]
+        placebos = [run.measures[f"{lane['arm']}.gain"].value for lane in run.details.get("race", ())]
+        if placebos:
+            spread = {"low": min(placebos), "high": max(placebos)}
+            rows.append({"label": "placebos", "value": median(placebos), **spread, "dots": placebos})
+            table.append(["placebos, median and range", signed(median(placebos)), bounds(Measure(0, **spread))])
+            parts.append("each placebo as a dot")
         parts.insert(0, "gains with 95% intervals")
     else:
         rows.append({"label": "edit", "note": "not yet measured"})
-    bars = (run.details.get("advance"), run.details.get("harm")) if run else plan[1:]
+    metric = next(own["metric"] for own in view.spec["stage"] if own["name"] == stage)
+    bars: Sequence[float | None] = plan[1:] if metric == "solved" else (None, None)
+    if run:
+        bars = run.details.get("advance"), run.details.get("harm")
+    axis = "tasks gained" if metric == "solved" else f"summed gain in {metric}"
     lines = {name: at for name, at in zip(("advances", "harmful"), bars, strict=True) if at}
     if lines:
         parts.append("the rule's thresholds")
-    data = {"rows": rows, "axis": "tasks gained over the references", "lines": lines}
+    data = {"rows": rows, "axis": f"{axis} over the references", "lines": lines}
     caption = f"{TITLES[stage]}: {', '.join(parts)}."
     return Figure("forest", data, caption, Table(["", "gain", "95% interval"], table), False)

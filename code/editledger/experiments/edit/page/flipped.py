@@ -3,7 +3,7 @@
 from editledger.pages.blocks import Block, Fold, Line, Replies, Span, Text
 from editledger.pages.runs import TITLES
 from editledger.pages.words import NONE, code, count, joined, number
-from editledger.record.view import Run
+from editledger.record.view import Flip, Run
 
 _IN_VIEW = 2
 _LONGEST_TEXT = 1200
@@ -13,7 +13,8 @@ def flipped(run: Run) -> list[Block]:
     """Lost tasks come first."""
     blocks: list[Block] = []
     for won, verb, measure in ((False, "lost", "reference_only"), (True, "won", "edit_only")):
-        if not (own := [flip for flip in run.flips if flip.won == won]):
+        own = [flip for flip in run.flips if flip.won == won]
+        if not own:
             continue
         total = run.measures[measure].value
         blocks.append(Text(f"{TITLES[run.stage]}: {count(total, 'task')} {verb}", "heading"))
@@ -24,7 +25,10 @@ def flipped(run: Run) -> list[Block]:
                 Replies(
                     Span(flip.task, "quiet"),
                     _cut(flip.prompt),
-                    [(_side("reference", not won), _cut(flip.reference)), (_side("edit", won), _cut(flip.edit))],
+                    [
+                        (_side("reference", not won, flip), _cut(flip.reference)),
+                        (_side("edit", won, flip), _cut(flip.edit)),
+                    ],
                 )
                 for flip in own
             ]
@@ -35,8 +39,8 @@ def flipped(run: Run) -> list[Block]:
     return blocks
 
 
-def _side(arm: str, solved: bool) -> Line:
-    return [f"{arm} ", Span("solved", "good") if solved else Span("failed", "bad")]
+def _side(arm: str, solved: bool, flip: Flip) -> Line:
+    return [f"{arm} ", Span("solved", "good") if solved else Span(flip.unsolved or "failed", "bad")]
 
 
 def _cut(text: str | None) -> str:

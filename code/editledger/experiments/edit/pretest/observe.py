@@ -36,7 +36,7 @@ def observe(
     groups = {name: sorted({reader.token(token) for token in tokens}) for name, tokens in named.items()}
     margins = {name: [reader.token(token) for token in pair] for name, pair in protocol.margin.items()}
     updates = Updates(engine, list(arms.values()))
-    figures = engine.within_memory(lambda: _figures(engine, updates, points, groups, margins))
+    figures = engine.within_memory(lambda: figures_at(engine, updates, points, groups, margins))
 
     names = [
         "logp",
@@ -80,7 +80,7 @@ def _drift_points(engine: Engine, text: str) -> list[Point]:
     return [Point(call, at, "text", at) for call in calls for at in range(len(call.tokens) - 1)]
 
 
-def _figures(
+def figures_at(
     engine: Engine,
     updates: Updates,
     points: list[Point],

@@ -10,7 +10,9 @@ from editledger.experiments.edit.corpus import Corpus, corpus, model_state
 from editledger.experiments.edit.pretest.judgement import judge_pretest, tabulate
 from editledger.experiments.edit.schema import EditEntry, PretestSettings
 from editledger.experiments.experiment import Experiment
+from editledger.fitting.sources import of_tasks
 from editledger.formats.tables import read_text
+from editledger.formats.tasks import read_passages
 from editledger.recipes.base import Source
 from editledger.record.environment import environment
 from editledger.record.events import Pretest
@@ -49,6 +51,11 @@ def observed_on(
     return observe(experiment.engine, stacked | others, experiment.protocol(settings.protocol), read.calls, text)
 
 
+def tasks_read(experiment: Experiment[EditEntry], settings: PretestSettings, read: Corpus) -> list[str]:
+    """The text counts too, so that no guardrail can be one that was tuned on."""
+    return [*read.tasks, *(of_tasks(read_passages(experiment.material(settings.text))) if settings.text else ())]
+
+
 def ensure_pretest(experiment: Experiment[EditEntry]) -> Pretest:
     settings = settings_of(experiment)
     files = [experiment.digest(path) for path in settings.material_paths]
@@ -80,7 +87,7 @@ def ensure_pretest(experiment: Experiment[EditEntry]) -> Pretest:
         target=observed["target"],
         worst=observed["worst"],
         environment=environment(**describe(experiment.engine)),
-        tasks=read.tasks,
+        tasks=tasks_read(experiment, settings, read),
         transcripts=read.key,
         written=read.written,
     )

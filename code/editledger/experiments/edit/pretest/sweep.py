@@ -13,7 +13,7 @@ from editledger.experiments.edit.adapters import build_and_check, champion
 from editledger.experiments.edit.corpus import Corpus, corpus
 from editledger.experiments.edit.fit import run_recipe, study_of
 from editledger.experiments.edit.pretest.judgement import judge_pretest, tabulate
-from editledger.experiments.edit.pretest.run import observed_on, settings_of
+from editledger.experiments.edit.pretest.run import observed_on, settings_of, tasks_read
 from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.experiment import Experiment
 from editledger.recipes.base import Fitted, Recipe, Source
@@ -48,7 +48,12 @@ def sweep_draft(experiment: Experiment[EditEntry], axes: Mapping[str, Sequence[o
         observed = observed_on(experiment, settings, read, beneath, arms, {})
         judgement = judge_pretest(tabulate(observed), settings)
         rows.append(_row(change, figures[EDIT]["size"], judgement, observed["target"]))
-    event = Sweep(variants=rows, tasks=sorted({*fits.read, *read.tasks}), transcripts=read.key, written=read.written)
+    event = Sweep(
+        variants=rows,
+        tasks=sorted({*fits.read, *tasks_read(experiment, settings, read)}),
+        transcripts=read.key,
+        written=read.written,
+    )
     return experiment.record.append(event, read.files)
 
 

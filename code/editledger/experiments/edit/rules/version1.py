@@ -27,7 +27,7 @@ def judge(evidence: Evidence) -> Judgement | Needed:
     return judge_screen(stage, plan, scores)
 
 
-def _groups(tasks: Sequence[Planned]) -> list[str]:
+def groups_of(tasks: Sequence[Planned]) -> list[str]:
     return [f"task {task.id}" if task.group is None else f"group {task.group}" for task in tasks]
 
 
@@ -37,7 +37,7 @@ def measure(scores: Scores, tasks: Sequence[Planned], behaviours: dict[str, Beha
     references, controls = scores.references, scores.controls
 
     def gain(arm: str, others: Sequence[str], among: Sequence[Planned] = tasks) -> Measure:
-        return paired.gain(scores.lead(arm, others, among), _groups(among), z)
+        return paired.gain(scores.lead(arm, others, among), groups_of(among), z)
 
     first = scores.lead("edit", references[:1], tasks)
     lost, won = sum(d < 0 for d in first), sum(d > 0 for d in first)
@@ -62,16 +62,30 @@ def measure(scores: Scores, tasks: Sequence[Planned], behaviours: dict[str, Beha
     found |= {f"{arm}.solved": Measure(value) for arm, value in solved.items()}
     found |= {f"{arm}.gain": gain(arm, references) for arm in controls}
 
+    return found | behaviour_measures(scores, tasks, behaviours)
+
+
+def behaviour_measures(scores: Scores, tasks: Sequence[Planned], declared: dict[str, Behaviour]) -> Measures:
+    found = {}
+    for name, behaviour in behaviours_in(scores, declared).items():
+        for arm in scores.arms:
+            values = scores.column(arm, behaviour.column or name, tasks)
+            if values:
+                found[f"{arm}.{name}"] = Measure(_aggregate(values, behaviour))
+    return found
+
+
+def behaviours_in(scores: Scores, declared: dict[str, Behaviour]) -> dict[str, Behaviour]:
+    """Every column and every declared behaviour, each with its column as the outcomes spell it."""
     default = {
         _measure_name(column): Behaviour(column=column, aggregate="sum" if column in _SUMMED else "mean", over=0)
         for column in scores.columns
     }
-    for name, behaviour in (default | behaviours).items():
+    found = {}
+    for name, behaviour in (default | declared).items():
         wanted = behaviour.column or name
         column = wanted if wanted in scores.columns else column_name(wanted)
-        for arm in scores.arms:
-            if values := scores.column(arm, column, tasks):
-                found[f"{arm}.{name}"] = Measure(_aggregate(values, behaviour))
+        found[name] = behaviour.model_copy(update={"column": column})
     return found
 
 
@@ -123,7 +137,7 @@ def judge_confirmation(
             return Needed(seen, scores.arms)
         differences = scores.lead("edit", scores.references, seen)
         ranges = [max(row) - min(row) for row in scores.solved(["edit", *scores.references], seen)]
-        z = paired.z_score(differences, ranges, _groups(seen))
+        z = paired.z_score(differences, ranges, groups_of(seen))
         success, futility = test["success"][look], test["futility"][look]
         path.append(
             {
@@ -149,7 +163,7 @@ def judge_confirmation(
     return Judgement(verdict, rule, measures, {"looks": path, "noise": _noise(scores, seen)})
 
 
-def measure_names(stage: Stage, behaviours: Sequence[str]) -> list[str]:
+def measure_names(stage: Stage, behaviours: Sequence[str], guardrails: Sequence[str] = ()) -> list[str]:
     """What a stage can measure, without its name in front."""
     controls = with_role("control", stage.arms)
     names = ["tasks", "gain", "reference_only", "edit_only", "exact_p", "untouched_tasks", "untouched_gain"]

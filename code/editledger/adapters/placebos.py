@@ -1,0 +1,92 @@
+"""Placebos: edits with the real one's matrices, rank and structure, and no hypothesis behind them.
+
+Like the build, this is exact. What needed the model comes in as `shapes`.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from editledger.adapters.build import Arms, on_bases
+from editledger.adapters.controls import permuted
+from editledger.adapters.directions import Direction, Directions
+from editledger.adapters.factors import Adapter, Factors, one_rank
+from editledger.models import exact
+from editledger.models.checkpoint import Checkpoint
+from editledger.models.stored import Array, in_parallel
+from editledger.record.files import sha256
+from editledger.schema.dose import Dose
+
+Shapes = dict[str, Array]
+"""By the first matrix of each sharing group, a few random mixes of its real, centred writes, as bytes around 128."""
+
+_LEAST_MIXES = 24
+_MIXES_PER_RANK = 3
+
+
+def sharing_groups(directions: Directions) -> list[list[str]]:
+    """Matrices that have the same basis in the edit have the same basis in a placebo."""
+    groups: dict[bytes, list[str]] = {}
+    for path in sorted(directions):
+        groups.setdefault(directions[path].basis.tobytes(), []).append(path)
+    return list(groups.values())
+
+
+def shapes_of(writes: Mapping[str, Array], directions: Directions, seed: str) -> Shapes:
+    """From each matrix's writes at the same positions. One mix serves all matrices, as one contrast does in an edit."""
+    rank = max(len(direction.weights) for direction in directions.values())
+    positions = len(next(iter(writes.values())))
+    weights = exact.draw_normal(f"{seed} mixes", max(_LEAST_MIXES, _MIXES_PER_RANK * rank), positions)
+    weights -= weights.mean(1, keepdims=True)  # which centres the writes
+    shapes = {}
+    for group in sharing_groups(directions):
+        mixes = weights @ sum(writes[path] for path in group)
+        shapes[group[0]] = np.rint(128 + 127 * mixes / (np.abs(mixes).max() or 1)).astype(np.uint8)
+    return shapes
+
+
+def drawn(
+    directions: Directions, shapes: Shapes, dose: Dose, checkpoint: Checkpoint, seed: str, arms: Sequence[str]
+) -> Arms:
+    """Placebos of a fitted edit, not yet sized."""
+    bases: dict[str, list[Array]] = {}
+    for group in sharing_groups(directions):
+        members = [directions[path] for path in group]
+        bases |= dict.fromkeys(group, _bases(members, shapes[group[0]], [f"{seed} {arm}" for arm in arms]))
+    paths = [path for path in checkpoint.block_weights if path in directions]
+    factors = in_parallel(lambda path: on_bases(path, directions[path], bases[path], dose, checkpoint), paths)
+    return {arm: {path: own[k] for path, own in zip(paths, factors, strict=True)} for k, arm in enumerate(arms)}
+
+
+def _bases(members: Sequence[Direction], shape: Array, seeds: Sequence[str]) -> list[Array]:
+    """Orthonormal mixes, clear of the edit's guard but not of its basis: chance may point that way too."""
+    rank, width = members[0].basis.shape
+    guards = {member.guard.tobytes(): member.guard for member in members if member.guard is not None}
+    guard = exact.extend_basis(np.empty((0, width)), np.concatenate([np.empty((0, width)), *guards.values()]))
+    columns = np.ascontiguousarray(shape.T - 128.0)
+    bases = []
+    for seed in seeds:
+        basis = exact.extend_basis(guard, exact.inner(exact.draw_normal(seed, rank, len(shape)), columns))
+        if len(basis) < rank:  # the writes span too little
+            spare = exact.draw_normal(f"{seed} spare", rank - len(basis), width)
+            basis = np.concatenate([basis, exact.extend_basis(np.concatenate([guard, basis]), spare)])
+        bases.append(basis)
+    return bases
+
+
+def shuffled(edit: Adapter, seed: str, arms: Sequence[str]) -> Arms:
+    """Placebos of a given update, whose making is unknown: its output rows, permuted."""
+
+    def lot(arm: str, path: str) -> int:
+        return int(sha256(f"{seed} {arm} {path}".encode()), 16)
+
+    return {arm: {path: permuted(factors, lot(arm, path)) for path, factors in edit.items()} for arm in arms}
+
+
+def sized(placebo: Adapter, edit: Adapter, scale: float) -> Adapter:
+    """Each matrix gets the edit's norm there, times one scale."""
+
+    def one(path: str) -> Factors:
+        return placebo[path].rounded_to(scale * edit[path].norm)
+
+    return one_rank({path: one(path) for path in placebo})
