@@ -47,6 +47,12 @@ CASES = [
     ("number", "1200", ["2 of them make 1,200.", r"\boxed{1{,}200}", r"$1.2 \times 10^3$"], ["1,200 less 2"]),
     ("number", "2500000", ["2.5 million"], ["2.5 billion"]),
     ("number", "8", ["The answer is 8. It took 3 steps.", "The answer is 3 + 5 = 8", "#### 8"], ["Answer: 8 or 9"]),
+    (
+        "number",
+        "8",
+        ["#### 1. Add\nThat makes 8.", "Answer: 1 + 3 = 4. Twice 4 = 8.", "Answer: 8\nCheck: 8 - 5 = 3"],
+        [],
+    ),
     ("number", "10:30", ["We meet at 10:30."], ["at 1:03"]),
     ("number", "2", [r"\boxed{x = 2}"], [r"$\sqrt{2}$", "It is √2", "2π", r"\boxed{(1, 2)}"]),
     ("number", r"2\sqrt{2}", [r"Thus $\sqrt{8}$.", "The side is 2√2."], [r"\boxed{\sqrt{2}}"]),

@@ -8,7 +8,10 @@ from editledger.scoring.formulas import same_formula
 from editledger.scoring.numbers import Number, last_number, numbers_in, spelt_out, without_typesetting
 from editledger.scoring.words import bare, normalised
 
-_ANNOUNCED = re.compile(r"(?:####|\banswer(?: is:?|\**:))[ *]*(?=[-$\d\\(\u00a3\u20ac])", re.IGNORECASE)
+_ANNOUNCED = re.compile(
+    r"(?:####(?! *\d+[.):] +[\w*])|\banswer(?: is:?|\**:))[ *]*(?=[-$\d\\(\u00a3\u20ac])",  # but no numbered heading
+    re.IGNORECASE,
+)
 _SENTENCE_END = re.compile(r"\n|[.;!](?:\s|\Z)|, (?=[a-z]{2})|\s(?:because|since|as|for|after|when)\s|\s\((?=[a-z]{2})")
 _TYPESET = re.compile(
     r"\$\$([^$]{1,1000})\$\$|\\\[(.{1,1000}?)\\\]|\\\((.{1,1000}?)\\\)"
@@ -80,9 +83,8 @@ def _result(reply: str, numeric: bool) -> Number | str:
     boxed = last_boxed(reply)
     if boxed:
         return boxed.rpartition("=")[2] if numeric else boxed
-    announcements = list(_ANNOUNCED.finditer(reply))
-    if announcements:
-        reply = _SENTENCE_END.split(reply[announcements[-1].end() :], maxsplit=1)[0]
+    announced = _announced(reply)
+    reply = announced or reply
 
     spans = list(_TYPESET.finditer(reply))
     if spans and not re.search(r"\d", reply[spans[-1].end() :]):
@@ -98,9 +100,9 @@ def _result(reply: str, numeric: bool) -> Number | str:
     number = last_number(text)
     if number is None:
         return spelt_out(text) or ""
-    if announcements and re.search(r"\d,? or \W?\d", text) and not numbers_in(text)[0].equals(number):
+    if announced and re.search(r"\d,? or \W?\d", text) and not numbers_in(text)[0].equals(number):
         return ""  # two guesses are no answer
-    if announcements and "=" not in text and not re.search(r"\d ?[-+*/x\u00d7] ?\d", text):
+    if announced and "=" not in text and not re.search(r"\d ?[-+*/x\u00d7] ?\d", text):
         number = numbers_in(text)[0]  # "The answer is 12 legs on 3 cats"
     before = re.split(r"[\s=]", text[: number.start])[-1]
     after = re.split(r"\s", text[number.end :], maxsplit=1)[0]
@@ -108,6 +110,16 @@ def _result(reply: str, numeric: bool) -> Number | str:
     if _SYMBOLS.search(around if "\\" in around else _UNIT.sub("", around)) or _MORE_THAN_A_NUMBER.search(around):
         return before + text[number.start : number.end] + after
     return number
+
+
+def _announced(reply: str) -> str | None:
+    """The rest of the last sentence that announces an answer, unless it only begins the working."""
+    announcements = list(_ANNOUNCED.finditer(reply))
+    if not announcements:
+        return None
+    sentence, *rest = _SENTENCE_END.split(reply[announcements[-1].end() :], maxsplit=1)
+    goes_on_working = "=" in "".join(rest) and as_quantity(sentence.strip(" *")) is None
+    return None if goes_on_working else sentence
 
 
 def _last_formula(text: str) -> str:

@@ -1,6 +1,6 @@
 """The table of known shapes: how the rows of published benchmarks become tasks.
 
-Choice tasks take the form that lm-eval gives them, so that scores can be compared with published ones.
+Winogrande, HellaSwag, ARC and MMLU take the form that lm-eval gives them, so that scores can be compared.
 """
 
 import re
