@@ -31,7 +31,7 @@ def table(name):
 def test_committed_files_equal_the_scripts_output(tmp_path):
     subprocess.run([sys.executable, ROOT / "tools/materials/make.py", "--out", tmp_path], check=True)
     made = list(tmp_path.iterdir())
-    assert len(made) == 6
+    assert len(made) == 10
     assert [path.name for path in made if path.read_bytes() != (MATERIALS / path.name).read_bytes()] == []
 
 

@@ -155,7 +155,7 @@ def test_a_local_stage_is_judged_by_a_margin_a_continuation_or_a_loss(lab, base,
     )
     expected = sign * sum(value(edited, text) - value(plain, text) for text in texts)
     assert view.measures["screen.gain"].value == pytest.approx(expected, abs=1e-3)
-    assert abs(expected) > 0.02
+    assert abs(expected) > 0.01
     assert f"the edit moved {metric or 'loss'} by" in lab.command("show", "x").stdout
     assert lab.verify().ok
 

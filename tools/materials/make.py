@@ -25,9 +25,13 @@ Row = dict[str, Any]
 T = TypeVar("T")
 
 
+def sha256(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()
+
+
 def shuffled(items: Iterable[T], salt: str) -> list[T]:
     """Order by hash, which, unlike `random`, no version of Python can change."""
-    return sorted(items, key=lambda item: hashlib.sha256(f"{salt}:{item}".encode()).digest())
+    return sorted(items, key=lambda item: sha256(f"{salt}:{item}"))
 
 
 def pick(items: Sequence[T], salt: str) -> T:
@@ -150,6 +154,7 @@ def clause_tasks(entry: dict[str, str], parts: dict[str, Any]) -> Iterator[Row]:
                 "choices": choices,
                 "correct": choices.index(right),
                 "group": verb,
+                "kind": "comma" if comma else "no comma",
             }
 
 
@@ -163,18 +168,55 @@ def clause_sets(parts: dict[str, Any]) -> dict[str, list[Row]]:
     }
 
 
+def second_screen(pool: list[Row], count: int) -> list[Row]:
+    """The groups that a confirmation under seed 0 draws last, and that no shipped one has reached."""
+    groups = sorted({row.get("group", row["id"]) for row in pool}, key=lambda name: sha256(f"0 {name}"))
+    return [row for row in pool if row.get("group", row["id"]) in groups[-count:]]
+
+
+def agreement_tasks(parts: dict[str, Any]) -> Iterator[Row]:
+    """A subject, a noun of the other number after it, and the two forms of a verb."""
+    for noun in parts["subjects"]:
+        for place in shuffled(parts["places"], noun)[:4]:
+            singular, plural = pick(parts["verbs"], f"{noun}:{place}")
+            for number, (subject, other) in enumerate([(noun, f"{place}s"), (f"{noun}s", place)]):
+                yield {
+                    "id": f"agreement-{subject}-{other}",
+                    "prompt": f"The {subject} near the {other}",
+                    "choices": [f" {singular}", f" {plural}"],
+                    "correct": number,
+                }
+
+
+def two_part_questions(pool: list[Row]) -> Iterator[Row]:
+    """Two capitals in one prompt, so that a reply which stops after its first sentence fails."""
+    capitals = [row for row in pool if row["topic"] == "capital"]
+    for first, second in zip(capitals, capitals[1:] + capitals[:1], strict=True):
+        yield {
+            "id": f"{first['id']}+{second['id']}",
+            "prompt": f"Answer both questions. {first['prompt']} {second['prompt']}",
+            "answers": [first["answers"][0], second["answers"][0]],
+        }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=MATERIALS, help="the folder to write to")
     out = parser.parse_args().out
     out.mkdir(parents=True, exist_ok=True)
     templates = tomllib.loads((HERE / "templates.toml").read_text(encoding="utf-8"))
-    for kind, make_sets in (("questions", question_sets), ("clauses", clause_sets)):
-        for name, rows in make_sets(templates[kind]).items():
-            path = out / f"{kind}-{name}.jsonl"
-            # Bytes, so that line endings are the same on every system.
-            path.write_bytes("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode())
-            print(f"{path.name}: {len(rows)} tasks")
+    questions, clauses = question_sets(templates["questions"]), clause_sets(templates["clauses"])
+    files = {f"questions-{name}": rows for name, rows in questions.items()}
+    files |= {f"clauses-{name}": rows for name, rows in clauses.items()}
+    files["questions-screen-2"] = second_screen(questions["confirm"], QUESTIONS["screen"])
+    files["clauses-screen-2"] = second_screen(clauses["confirm"], VERBS["screen"])
+    files["agreement"] = list(agreement_tasks(templates["agreement"]))
+    files["two-part-questions"] = list(two_part_questions(questions["confirm"]))
+    for name, rows in files.items():
+        path = out / f"{name}.jsonl"
+        # Bytes, so that line endings are the same on every system.
+        path.write_bytes("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode())
+        print(f"{path.name}: {len(rows)} tasks")
 
 
 if __name__ == "__main__":

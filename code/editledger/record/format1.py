@@ -3,6 +3,7 @@
 from editledger.record.files import Json
 
 # Format 1 had no such keys. They are spelt out here, so that no later default can change an old entry.
+_ENTRY: Json = {"replaces": None, "approximations": []}
 _BASE: Json = {"template": {}, "date": None, "bos": True}
 _STAGE: Json = {
     "shape": None,
@@ -41,11 +42,14 @@ def upgraded(kind: str, data: Json, files: list[str]) -> Json:
 
 def _frozen_entry(written: Json) -> Json:
     """Both kinds of entry had one schema, with the other kind's tables empty."""
-    entry = written | {"base": _BASE | written["base"]}
+    entry = _ENTRY | written | {"base": _BASE | written["base"]}
+    entry["prediction"] = [{"reason": None} | prediction for prediction in written["prediction"]]
     if written["assay"]:
         for table in ("edit", "pretest", "stage"):
             del entry[table]
         return {"entry": entry, "experiment": "npz", "stages": ["assay"]}
     del entry["assay"]
     entry["stage"] = [_STAGE | stage for stage in written["stage"]]
+    for stage in entry["stage"]:
+        stage["harness"] = stage["harness"] and {"transcripts": None} | stage["harness"]
     return {"entry": _EDIT_ENTRY | entry, "experiment": "edit", "stages": [stage["name"] for stage in entry["stage"]]}

@@ -15,6 +15,7 @@ class Scored:
     versus: str | None
     change: str
     falsifier: str | None
+    reason: str | None
     value: float | None
     """What is held against the range: the measure, or its change from `versus`."""
     outcome: str

@@ -20,6 +20,8 @@ class Prediction(Settings):
     """With `versus`: a - b, or (a - b) / |b|."""
     falsifier: str | None = None
     """Names what the hypothesis loses if this prediction misses."""
+    reason: str | None = None
+    """Why this range is expected."""
 
     @model_validator(mode="after")
     def _has_range(self) -> Self:
@@ -40,10 +42,14 @@ class Entry(Settings):
     hypothesis: str = Field(min_length=1)
     """Markdown."""
     builds_on: list[str] = []
+    replaces: str | None = None
+    """A frozen entry that this one is meant to stand in for, and not to stack on."""
+    approximations: list[str] = []
+    """Where the edit or assay departs from the idea."""
     base: Base
     prediction: list[Prediction] = []
 
     @property
     def parents(self) -> list[str]:
-        """The entries that this one builds on."""
-        return self.builds_on
+        """The entries that this one builds on or replaces."""
+        return list(dict.fromkeys([*self.builds_on, *filter(None, [self.replaces])]))

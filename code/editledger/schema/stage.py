@@ -34,6 +34,8 @@ class Harness(Settings):
     """Files that it reads, beside those that the command names. They are hashed, and sent to workers."""
     outcomes: Inside = "**/*"
     """Which of the files that it leaves in {out} hold the outcomes."""
+    transcripts: Inside | None = None
+    """Which of them hold transcripts, to be kept with the run."""
     timeout: float = Field(3600, gt=0)
     """Seconds for one shard."""
     metric: str | None = None
@@ -54,6 +56,8 @@ def usually_better(metric: str) -> Literal["higher", "lower"]:
 class JudgedTasks(TaskSettings):
     """Tasks, with the one number for each by which they are judged."""
 
+    set: str | None = None
+    """The name under which policy.toml gives these tasks, and all that is said of them."""
     metric: str | None = Field(None, min_length=1)
     """solved, or any behaviour. If left out, solved; for tasks that are texts, loss."""
     better: Literal["higher", "lower"] | None = None
@@ -129,7 +133,7 @@ class Stage(JudgedTasks):
         stray = [key for key in other if getattr(self, key)]
         if stray:
             raise ValueError(f"`{stray[0]}` has no meaning in a {self.name} stage. Remove it.")
-        taken = {"solved", "gain"} & set(self.behaviours)
+        taken = {"solved", "gain"} & self.behaviours.keys()
         if taken:
             raise ValueError(f"{min(taken)!r} is a measure already. Give the behaviour another name.")
         return self

@@ -100,7 +100,7 @@ class EditEntry(Entry):
 
     @property
     def parents(self) -> list[str]:
-        return list(dict.fromkeys([*self.builds_on, *self.edit.parents]))
+        return list(dict.fromkeys([*super().parents, *self.edit.parents]))
 
     def stage_named(self, name: str) -> Stage:
         return next(stage for stage in self.stage if stage.name == name)

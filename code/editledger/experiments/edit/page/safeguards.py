@@ -1,10 +1,11 @@
 """The story of a stage's guardrails and placebos."""
 
+from editledger.experiments.edit.rules.version2.race import is_matched
 from editledger.experiments.edit.schema import DRIFT, TEXT
 from editledger.pages.blocks import Block, Fold, Line, Span, Table, Text
 from editledger.pages.words import NONE, count, fixed, mark, number, percent, signed
 from editledger.record.files import Json
-from editledger.schema.measures import Measures
+from editledger.schema.measures import Measure, Measures
 
 _ABOUT = {TEXT: "ordinary text", DRIFT: "ordinary text, against the unedited base"}
 
@@ -38,6 +39,12 @@ def bad_news(measures: Measures, details: Json) -> list[str]:
     level = [lane for lane in details.get("race", ()) if lane["lead"] <= 0]
     if level:
         said.append(f"Of {count(len(details['race']), 'placebo')}, {len(level)} did as well or better.")
+    dose = measures.get("edit.dose", Measure(0)).value
+    unmatched = [
+        lane for lane in details.get("race", ()) if not is_matched(measures[f"{lane['arm']}.dose"].value, dose)
+    ]
+    if unmatched:
+        said.append(f"{count(len(unmatched), 'placebo')} could not be brought to the edit's dose.")
     return said
 
 
