@@ -263,6 +263,43 @@ def test_an_assay_frozen_after_its_test_families_were_seen_is_marked_reused(base
     assert [view.labels for view in lab.run(["together", "later"])] == [[], ["reused"]]
 
 
+def rewritten(lab, change):
+    """The shipped families, with each test family changed."""
+    with (ROOT / "materials/npz-families.csv").open() as file:
+        rows = [row | change(row) if row["split"] == "test" else row for row in csv.DictReader(file)]
+    lab.write("changed.jsonl", rows)
+    return lab.entry("changed", assay={"kind": "npz", "materials": "materials/changed.jsonl"})
+
+
+@pytest.mark.parametrize("verb", [{"optional_verb": "Swept"}, {"intransitive_verb": "dozed"}])
+def test_test_families_that_reuse_a_development_verb_are_labelled(lab, verb):
+    [frozen] = lab.freeze(rewritten(lab, lambda row: verb if row["family"] == "cabin" else {}))
+    assert frozen.freeze["remarks"][0].endswith("development ones: cabin.")
+    assert lab.run("changed")[0].labels == ["overlaps development"]
+
+
+def test_spelled_out_prefixes_that_share_their_verbs_are_labelled(lab):
+    lab.write("same.jsonl", [spelled_out("dev"), spelled_out("test")])
+    lab.freeze(lab.entry("same", assay={"kind": "npz", "materials": "materials/same.jsonl"}))
+    assert lab.run("same")[0].labels == ["overlaps development"]
+
+
+@pytest.mark.parametrize(
+    ("change", "labels"),
+    [
+        (lambda row: {key: row[key].rstrip(".") for key in ("main_completion", "object_completion")}, ["reused"]),
+        (lambda row: {"actor": row["other_actor"].upper(), "other_actor": "visitor"}, ["reused"]),
+        (lambda row: {"optional_verb": f"re{row['optional_verb']}", "noun_phrase": "the old boat"}, []),
+    ],
+    ids=["less a full stop", "other actors", "new sentences"],
+)
+def test_small_changes_do_not_make_seen_families_fresh(lab, change, labels):
+    lab.freeze(lab.assay("first"))
+    lab.run("first")
+    lab.freeze(rewritten(lab, change))
+    assert lab.run("changed")[0].labels == labels
+
+
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the public files")
 def test_gpt2s_surprisals_match_the_published_ones(tmp_path):
     with (SHARED / "sap/items_ClassicGP.gpt2.csv").open() as file:

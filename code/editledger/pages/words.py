@@ -16,6 +16,7 @@ LABELS = {
     "imported": "The outcomes were made elsewhere, so the base was not verified and the edit was not proven live.",
     "retrospective": "The outcomes are older than the freeze. They test no prediction and can promote nothing.",
     "reused": "Some of the held-out material had been seen or tuned on before, so this is not fresh evidence.",
+    "overlaps development": "Some test items share a prompt, a group or a verb with the items that chose the sites.",
     "fewer tasks than planned": "The pool ran short of fresh tasks, so the test had less power than was planned.",
     "pool grown since the freeze": "Tasks were added to the pool after the freeze, and could be drawn.",
     "shares groups with the screen": "The tasks are fresh, but some come from the same groups as the screen's.",

@@ -2,70 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from editledger.experiments.kind import Kind, Plan, Resolved
-from editledger.experiments.npz.judgement import MEASURES, SPLITS, curve, judge_assay, select
+from editledger.experiments.assay import SPLITS, AssayKind, Procedure, Stimulus, wording
+from editledger.experiments.kind import Resolved
+from editledger.experiments.npz.judgement import MEASURES, curve, judge_assay, select
 from editledger.experiments.npz.schema import NpzEntry
 from editledger.fitting.sources import Finding
 from editledger.formats.families import Family, read_families
 from editledger.formats.pairs import Pair
-from editledger.record.events import Selection, Start
-from editledger.record.held_out import HELD_OUT_EVENTS, HeldOut
-from editledger.record.log import Record, records
-from editledger.record.runs import Judgement, Planned, observations, results, rows_of
+from editledger.record.files import Json
+from editledger.record.runs import Judgement, Planned, results
 
 if TYPE_CHECKING:
     from editledger.experiments.experiment import Experiment
-    from editledger.experiments.running import Running
     from editledger.pages.teller import Teller
 
 
-class NpzKind(Kind[NpzEntry]):
+class NpzKind(AssayKind[NpzEntry]):
+    """Selects one block on development families, and tests its patch on held-out ones against controls."""
+
     name = "npz"
     entry_type = NpzEntry
 
     def resolve(self, experiment: Experiment[NpzEntry]) -> Resolved[NpzEntry]:
-        _families(experiment)
-        experiment.runtime.bases.require_runnable(experiment.base)
-        return Resolved(experiment.entry, ["assay"], MEASURES)
+        return Resolved(experiment.entry, ["assay"], MEASURES, self.check_draft(experiment))
 
-    def plan(self, batch: Sequence[Experiment[NpzEntry]], stage: str) -> Plan:
-        [experiment] = batch
-        plan = [
-            Planned(f"family {family.content}", family.content, shard=SPLITS.index(family.split))
-            for family in _families(experiment)
-        ]
-        held_out = HeldOut(records(experiment.workspace, HELD_OUT_EVENTS))
-        reused = held_out.spent_for(experiment.name, [family for family in plan if family.shard])
-        return Plan(plan, ["reused"] if reused else [])
+    def stimuli(self, materials: Path) -> list[Stimulus]:
+        return [_stimulus(family) for family in read_families(materials)]
 
-    def run(self, runs: Sequence[Running[NpzEntry]]) -> None:
-        from editledger.engine.start import describe
-        from editledger.experiments.npz.patches import Npz
+    def procedure(self, experiment: Experiment[NpzEntry]) -> Procedure:
+        return _Procedure(experiment)
 
-        [run] = runs
-        experiment = run.experiment
-        assay = experiment.entry.assay
-        npz = Npz(experiment.engine, assay)
-        experiment.runtime.tell(f"Sweeping the blocks of {experiment.name}")
-        selection = run.selection
-        if not selection:
-            rows = npz.sweep(_families(experiment, "dev"))
-            selection = run.keep_selection([f"block.{select(curve(rows))}"], rows)
-        # Only now, with the block on disk, does the model see a test family.
-        block = int(selection.selected[0].partition(".")[2])
-        for shard, split in enumerate(SPLITS):
-            if not run.has_shard(shard):
-                run.keep_shard(shard, npz.evaluate(_families(experiment, split), block), describe(experiment.engine))
-        run.finish()
-
-    def judge(self, record: Record, entry: NpzEntry, start: Start) -> Judgement | None:
-        selections = record.of_run(Selection, start)
-        if not selections or len(observations(record, start)) != len(SPLITS):
-            return None
-        return judge_assay(record.rows(selections[-1], selections[-1].rows), rows_of(record, start))
+    def judge_rows(self, entry: NpzEntry, sweep: list[Json], rows: list[Json]) -> Judgement:
+        return judge_assay(sweep, rows)
 
     @property
     def teller(self) -> Teller:
@@ -85,9 +56,38 @@ class NpzKind(Kind[NpzEntry]):
         return Finding(pairs, [block], [f"{experiment.entry.assay.site}.{block}"])
 
 
-def _families(experiment: Experiment[NpzEntry], split: str | None = None) -> list[Family]:
+class _Procedure:
+    def __init__(self, experiment: Experiment[NpzEntry]) -> None:
+        from editledger.experiments.npz.patches import Npz
+
+        self._experiment = experiment
+        self._npz = Npz(experiment.engine, experiment.entry.assay)
+        experiment.runtime.tell(f"Sweeping the blocks of {experiment.name}")
+
+    def select(self) -> tuple[list[str], list[Json]]:
+        rows = self._npz.sweep(_families(self._experiment, "dev"))
+        return [f"block.{select(curve(rows))}"], rows
+
+    def evaluate(self, split: str, selected: list[str], sweep: list[Json]) -> list[Json]:
+        return self._npz.evaluate(_families(self._experiment, split), int(selected[0].partition(".")[2]))
+
+
+def _families(experiment: Experiment[NpzEntry], split: str) -> list[Family]:
     families = read_families(experiment.material(experiment.entry.assay.materials))
-    return [family for family in families if split in (None, family.split)]
+    return [family for family in families if family.split == split]
+
+
+def _stimulus(family: Family) -> Stimulus:
+    planned = Planned(f"family {family.content}", family.content, shard=SPLITS.index(family.split))
+    prompts = {wording(prefix) for prefix in (*family.prefixes.values(), *family.lexical.values())}
+    return Stimulus(family.name, planned, prompts, {f"verb\t{verb}" for verb in _verbs(family)})
+
+
+def _verbs(family: Family) -> list[str]:
+    """The words in which the two verbs' prefixes differ, so that spelled-out prefixes have verbs too."""
+    first, second = (wording(family.prefixes[f"{verb}_no_comma"]).split() for verb in ("optional", "intransitive"))
+    own = [word for word in first if word not in second], [word for word in second if word not in first]
+    return [" ".join(words) for words in own if words]
 
 
 KIND = NpzKind()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 
+from editledger.experiments.assay import SPLITS
 from editledger.record.files import Json
 from editledger.record.runs import Judgement
 from editledger.schema.measures import Measure, Measures
@@ -19,7 +20,6 @@ ASSAY = (
     "over_random",
 )
 ASSAY_CHECKS = ("identity_error", "median_norm_mismatch", "largest_norm_mismatch")
-SPLITS = ("dev", "test")
 
 MEASURES = ["selected_block", *(f"{split}.{name}" for split in SPLITS for name in (*ASSAY, *ASSAY_CHECKS))]
 RANDOM = ("random1", "random2", "random3")

@@ -18,13 +18,13 @@ from editledger.engine.tree import Tree, tagged
 from editledger.engine.updates import Updates
 from editledger.engine.walk import State, walk
 from editledger.errors import BadInput, InvalidRun
+from editledger.experiments.assay import require_identity
 from editledger.experiments.npz.judgement import RANDOM, identity_error
 from editledger.experiments.npz.schema import Assay
 from editledger.formats.families import CONDITIONS, Family
 from editledger.models.tokens import Ids, Tokens
 from editledger.record.files import Json, sha256
 
-IDENTITY_NATS = 1e-4
 _FAMILIES_AT_ONCE = 8
 
 
@@ -178,8 +178,7 @@ class Npz:
         own = tails.states(block)
         rows = [*tails.rows("baseline", None, tails.baseline), *tails.cross(block)]
         rows += tails.rows("identity", block, tails.patched(block, own), _positions(items))
-        if (error := identity_error(rows)) > IDENTITY_NATS:
-            raise InvalidRun(f"An identity patch moved a score by {error:.2g} nats; the limit is {IDENTITY_NATS:g}.")
+        require_identity(identity_error(rows))
 
         wanted = (own[[i ^ 1 for i in range(len(items))]].float() - own.float()).norm(dim=1)
         controls = {"lexical": self._toward(others, items, own, block)}
