@@ -67,7 +67,7 @@ def new(
     origin = place.path(parent.folder) if parent else TEMPLATES / template
     load_toml(origin / "entry.toml")  # its errors name the line, and tomlkit's would be a traceback
     sequel = frozen_kind(parent).draft_from(parent) if parent and parent.freeze else None
-    document: Any = tomlkit.parse(sequel or read_text(origin / "entry.toml"))
+    document: Any = tomlkit.parse(sequel.text if sequel else read_text(origin / "entry.toml"))
     document["author"] = author or os.environ.get("EDITLEDGER_AUTHOR") or getpass.getuser()
     base = document.setdefault("base", {})
     if model:
@@ -86,6 +86,10 @@ def new(
         if taken:
             raise BadInput(f"There is an entry named {taken[0]} already.")
         brought = [] if parent else _bring_materials(place, text)
+        for relative, data in sequel.materials.items() if sequel else ():
+            if not place.path(relative).exists():
+                write_atomic(place.path(relative), data)
+                brought.append(relative)
         _write_folder(place, name, code | {"entry.toml": text.encode(), "build.sh": BUILD_SCRIPT})
         if parent and not parent.freeze:
             _inherit(Record(place, name), parent)

@@ -66,6 +66,16 @@ class Resolved(Generic[E]):
     remarks: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Sequel:
+    """The draft that follows from an entry."""
+
+    text: str
+    """Its entry.toml."""
+    materials: dict[str, bytes]
+    """Files that it names, by their paths."""
+
+
 class Kind(ABC, Generic[E]):
     """A kind of experiment. Reading a ledger loads it, so its methods import what is heavy as they need it."""
 
@@ -125,6 +135,6 @@ class Kind(ABC, Generic[E]):
         """What a recipe can take from it, once it has finished."""
         return None
 
-    def draft_from(self, record: Record) -> str | None:
-        """The entry.toml of what follows from a frozen entry. None where `new --from` should copy it."""
+    def draft_from(self, record: Record) -> Sequel | None:
+        """What follows from a frozen entry. None where `new --from` should copy it."""
         return None

@@ -1,6 +1,7 @@
 """Figures as inline SVG. Colours are CSS variables, so one drawing serves light, dark and print."""
 
 import io
+import math
 import re
 import warnings
 from collections.abc import Callable
@@ -10,12 +11,13 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from editledger.record.files import Json, sha256_json
 
-INK, QUIET, RULE, ACCENT, PAPER = (f"#00000{n}" for n in range(1, 6))
-_VARIABLES = {INK: "ink", QUIET: "quiet", RULE: "rule", ACCENT: "accent", PAPER: "paper"}
+INK, QUIET, RULE, ACCENT, PAPER, AGAINST = (f"#00000{n}" for n in range(1, 7))
+_VARIABLES = {INK: "ink", QUIET: "quiet", RULE: "rule", ACCENT: "accent", PAPER: "paper", AGAINST: "warn"}
 _WIDTH = 400
 """In points. Narrow, so that the lettering is still legible on a phone."""
 _STYLE: dict[Any, Any] = {
@@ -48,7 +50,7 @@ def svg(plot: str, data: Json) -> str:
         blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
         FigureCanvasSVG(figure).print_svg(stream, metadata=blank)  # type: ignore[no-untyped-call]
     text = _CLUTTER.sub("", stream.getvalue().partition("<svg ")[2])
-    text = re.sub(r"(?<=: )#00000[1-5]", lambda found: f"var(--{_VARIABLES[found[0]]})", text)
+    text = re.sub(r"(?<=: )#00000[1-6]", lambda found: f"var(--{_VARIABLES[found[0]]})", text)
     return "<svg " + re.sub(r"\s*\n\s*", " ", text)
 
 
@@ -69,8 +71,12 @@ def _axes(height: float, left: float, x: str, y: str = "", top: float = 22) -> A
     return axes
 
 
+def _shortened(label: str) -> str:
+    return label if len(label) <= 22 else f"{label[:10]}…{label[-11:]}"
+
+
 def _rows(labels: list[str], step: float, x: str, top: float) -> Axes:
-    labels = [label if len(label) <= 22 else f"{label[:10]}…{label[-11:]}" for label in labels]
+    labels = [_shortened(label) for label in labels]
     axes = _axes(step * len(labels), 14 + 6.2 * max(map(len, labels)), x, top=top)
     axes.yaxis.set_visible(False)
     axes.set_ylim(len(labels) - 0.5, -0.5)
@@ -125,6 +131,28 @@ def shades(layers: list[int], grid: dict[str, list[float | None]]) -> Axes:
     return axes
 
 
+def heat_map(rows: list[str], layers: int, cells: list[tuple[int, int, float]], marked: list[list[int]]) -> Axes:
+    """Layers run across. A cell is a row, a layer and a signed share, and the `marked` rows and layers are outlined."""
+    step = max(min(17, 400 / len(rows)), 0.5)
+    every = math.ceil(13 / step)  # so that labels never overlap
+    axes = _rows([label if i % every == 0 else "" for i, label in enumerate(rows)], step, "layer", 24)
+    axes.set_xlim(-0.5, layers - 0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(12, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    axes.spines[:].set_visible(True)
+    most = max(abs(share) for _, _, share in cells) or 1
+    for row, layer, share in cells:
+        if abs(share) > most / 100:  # anything fainter could not be seen
+            shade = ACCENT if share > 0 else AGAINST, abs(share) / most
+            axes.add_artist(Rectangle((layer - 0.5, row - 0.5), 1, 1, facecolor=shade, linewidth=0))
+    for row, layer in marked:
+        outline = Rectangle((layer - 0.5, row - 0.5), 1, 1, fill=False, edgecolor=INK, linewidth=1.3, clip_on=False)
+        axes.add_artist(outline)
+    for right, colour, share in ((-72, AGAINST, -most), (0, ACCENT, most)):
+        key = f"■ {share:+.0%}" if most >= 0.1 else f"■ {share:+.2%}"
+        axes.annotate(key, (1, 1), (right, 7), "axes fraction", "offset points", ha="right", color=colour)
+    return axes
+
+
 def _series(axes: Axes, first: int, points: list[Json]) -> None:
     places = range(first, first + len(points))
     low, value, high = ([point[key] for point in points] for key in ("low", "value", "high"))
@@ -175,4 +203,6 @@ def trade_off(points: list[tuple[str, float, float]]) -> Axes:
     return axes
 
 
-_PLOTS: dict[str, Callable[..., Axes]] = {f.__name__: f for f in (forest, shades, spectrum, curve, looks, trade_off)}
+_PLOTS: dict[str, Callable[..., Axes]] = {
+    f.__name__: f for f in (forest, shades, heat_map, spectrum, curve, looks, trade_off)
+}
