@@ -70,6 +70,13 @@ def assays(dtype: str, ours: Json, theirs: Json) -> list[Check]:
     ]
 
 
+def maps(dtype: str, ours: Any, theirs: Any) -> list[Check]:
+    """Each is [layers, heads or positions, items]. TransformerLens has no map of the last block's output."""
+    missing = len(ours) - len(theirs)
+    gaps = _gaps(ours[:-1] if missing == 1 else ours, theirs)
+    return [Check("largest gap of any item's cell, in nats", float(gaps.max()), _limit(dtype, 0.001, 2))]
+
+
 def pretests(dtype: str, ours: Json, theirs: Json) -> list[Check]:
     def column(name: str) -> tuple[list[Any], list[Any]]:
         return _paired(*({arm: figures[name] for arm, figures in side.items()} for side in (ours, theirs)))

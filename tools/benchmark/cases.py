@@ -40,6 +40,8 @@ class Side:
     settings: Json = field(default_factory=dict)
     """Added to the case's job."""
     own_environment: bool = False
+    own_target: float | None = None
+    """How many times as fast as this peer, where that is more than the case asks."""
 
 
 @dataclass(frozen=True)

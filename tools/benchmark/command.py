@@ -17,7 +17,7 @@ from benchmark.launch import Failed, best_of
 from editledger.errors import LedgerError
 from editledger.record.files import cache_folder
 
-ROWS = ("generation", "choice", "assay", "pretest", "fit", "build", "gpu")
+ROWS = ("generation", "choice", "assay", "patching", "pretest", "fit", "build", "gpu")
 
 
 def _parse() -> tuple[list[str], bool, Options]:
@@ -31,7 +31,7 @@ def _parse() -> tuple[list[str], bool, Options]:
     add("--model", help="a hub name or a folder, in place of SmolLM2 and GPT-2; pretest and fit need a chat template")
     add("--dtype", choices=["float32", "bfloat16"], default="float32", help="build and gpu are always bfloat16 NF4")
     add("--nf4", action="store_true", help="quantise the base, for both sides")
-    add("--scale", type=float, default=1, metavar="X", help="times the tasks, families or transcripts")
+    add("--scale", type=float, default=1, metavar="X", help="times the tasks, families, items or transcripts")
     add("--long", action="store_true", help="put 300 words of its own before each prompt; lower --scale with it")
     add("--shared", action="store_true", help="as --long, but the same 300 words before every prompt")
     add("--blimp", type=Path, metavar="PATH", help="a BLiMP paradigm for the choice row, in place of the clause tasks")
@@ -78,7 +78,7 @@ def _measure(case: Case, options: Options, scratch: Path) -> Json:
     for side in () if options.only else case.peers:
         peer, result = run(side)
         checks = [asdict(check) | {"passed": check.passed} for check in case.compare(our_result, result)]
-        peers.append(peer | {"ratio": peer["seconds"] / ours["seconds"], "checks": checks})
+        peers.append(peer | {"ratio": peer["seconds"] / ours["seconds"], "target": side.own_target, "checks": checks})
     return {
         "title": case.title,
         "ratio": min((peer["ratio"] for peer in peers), default=None),

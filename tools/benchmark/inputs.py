@@ -13,8 +13,9 @@ import tomlkit
 
 from benchmark.cases import Options
 from benchmark.child import Json
-from editledger.experiments.npz.judgement import SPLITS
+from editledger.experiments.assay import SPLITS
 from editledger.formats.families import Family, read_families
+from editledger.formats.patching_items import read_items
 from editledger.formats.tasks import Task, read_tasks
 from editledger.formats.transcripts import Transcript
 from editledger.models.positions import split_of
@@ -85,6 +86,17 @@ def families(options: Options) -> list[Family]:
         for name, opening, family in _varied(
             [f for f in shipped if f.split == split], options.scaled(6), options, split
         )
+    ]
+
+
+def items(options: Options) -> list[Json]:
+    """Development items, which all have as many tokens, as TransformerLens needs."""
+    shipped = [item for item in read_items(_MATERIALS / "ioi-items.csv") if item.split == "dev"]
+    opening = _prose("", _LONG_WORDS) if options.long else ""
+    return [
+        {"id": str(i), "split": "dev", "answer": item.answer, "foil": item.foil}
+        | {"clean": opening + item.clean.text, "corrupt": opening + item.corrupt.text}
+        for i, item in enumerate(shipped[: options.scaled(8)])
     ]
 
 

@@ -30,7 +30,8 @@ def _once(python: Path, side: Side, job: Json, scratch: Path) -> tuple[Timing, A
     folder = Path(tempfile.mkdtemp(dir=scratch))
     given, out = folder / "job.json", folder / "out.pickle"
     given.write_text(json.dumps(job | side.settings | {"folder": str(folder)}))
-    environment = os.environ | {"PYTHONPATH": str(_HERE.parent), "HF_HUB_OFFLINE": "1"}
+    paths = os.pathsep.join(map(str, [_HERE.parent, _HERE.parents[1] / "code"]))  # time this checkout's code
+    environment = os.environ | {"PYTHONPATH": paths, "HF_HUB_OFFLINE": "1"}
     began = perf_counter()
     _call(side.name, python, "-m", "benchmark.child", side.target, given, out, env=environment, cwd=folder)
     whole = perf_counter() - began

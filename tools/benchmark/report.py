@@ -56,7 +56,8 @@ def _lines(row: Json) -> Iterator[list[str]]:
         checks = (
             f"{c['what']} {c['value']:.2g} {'<=' if c['passed'] else 'NOT <='} {c['limit']:g}" for c in peer["checks"]
         )
-        yield ["", *_figures(peer), f"{peer['ratio']:.2f}x", "", "; ".join(checks)]
+        own = f"{peer['target']:g}x{_met(peer['ratio'] >= peer['target'])}" if peer["target"] else ""
+        yield ["", *_figures(peer), f"{peer['ratio']:.2f}x", own, "; ".join(checks)]
 
 
 def _met(met: bool) -> str:

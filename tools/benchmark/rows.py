@@ -18,6 +18,7 @@ from editledger.models.locate import locate
 from editledger.models.positions import Reader, split_of
 from editledger.models.stored import tensor_bytes
 from editledger.models.tokens import Call, Tokens
+from editledger.record.files import json_lines
 from editledger.schema.base import Base
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -79,6 +80,23 @@ def assay(options: Options, scratch: Path) -> Iterator[Case]:
         # TransformerLens cannot split GPT-2's fused attention weights once they are quantised.
         able = peers if options.nf4 and checkpoint.architecture.transposed else [*peers, lens]
         yield Case(title, 5, job, _ours("studies:assay"), able, partial(agreement.assays, options.dtype))
+
+
+def patching(options: Options, scratch: Path) -> Iterator[Case]:
+    items = inputs.items(options)
+    (file := scratch / "items.jsonl").write_bytes(json_lines([*items, items[0] | {"id": "unused", "split": "test"}]))
+    peers = [
+        Side("nnsight, batched and resuming", "peers.with_nnsight:patching", own_environment=True),
+        Side("TransformerLens", "peers.with_transformer_lens:patching", own_environment=True, own_target=10),
+    ]
+    for model in [options.model] if options.model else [GPT2, SMOL]:
+        checkpoint, job, label = _base(options, model)
+        architecture = checkpoint.architecture
+        job |= {"items": items, "file": str(file), "blocks": architecture.blocks, "writer": architecture.attn}
+        for part, name in (("head", "every head"), ("block", "every layer and position")):
+            title = f"Patching {name}: {len(items)} items, {label}"
+            compare = partial(agreement.maps, options.dtype)
+            yield Case(title, 4, job | {"part": part}, _ours("studies:patching"), peers, compare)
 
 
 def _transcripts(tokens: Tokens, calls: list[Call]) -> Json:

@@ -1,4 +1,4 @@
-"""The assay, the pre-test and the fit, from loaded inputs to results in memory."""
+"""The assays, the pre-test and the fit, from loaded inputs to results in memory."""
 
 from dataclasses import astuple
 from pathlib import Path
@@ -12,12 +12,17 @@ from editledger.engine.core import Engine
 from editledger.engine.score import log_probs
 from editledger.engine.start import start_engine
 from editledger.engine.updates import Updates
+from editledger.experiments.assay import SPLITS
 from editledger.experiments.edit.pretest.observe import observe
-from editledger.experiments.npz.judgement import ASSAY, SPLITS, curve, judge_assay, select
+from editledger.experiments.npz.judgement import ASSAY, curve, judge_assay, select
 from editledger.experiments.npz.patches import Npz
 from editledger.experiments.npz.schema import Assay
+from editledger.experiments.patching.alignment import align, sites_of
+from editledger.experiments.patching.patches import Patcher
+from editledger.experiments.patching.schema import Patching
 from editledger.fitting.study import Study
 from editledger.formats.families import Family
+from editledger.formats.patching_items import read_items
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.tokens import Call
 from editledger.recipes.writer_subspace import WriterSubspace
@@ -47,6 +52,21 @@ def assay(job: Json, clock: Clock) -> Json:
         measures = judge_assay(sweep, rows).measures
     names = [f"{split}.{name}" for split in SPLITS for name in ASSAY]
     return {"block": block, "curve": list(map(astuple, effects)), "measures": {n: astuple(measures[n]) for n in names}}
+
+
+def patching(job: Json, clock: Clock) -> np.ndarray:
+    checkpoint, engine = _load(job)
+    clock.loaded()
+    positions = "all" if job["part"] == "head" else "each"
+    settings = Patching(kind="patching", materials="-", sites=[job["part"]], positions=positions)
+    items = [item for item in read_items(Path(job["file"])) if item.split == "dev"]
+    first = align(engine.tokens, items[:1], settings)
+    sites = sites_of(checkpoint, settings, first[0])
+    Patcher(engine, settings, first).sweep(sites[-1:])
+    with clock.timing():
+        rows = Patcher(engine, settings, align(engine.tokens, items, settings)).sweep(sites)
+    margins = [[row["patched"][site.name] for row in rows] for site in sites]
+    return np.reshape(margins, (checkpoint.layers, -1, len(items)))
 
 
 def pretest(job: Json, clock: Clock) -> Json:

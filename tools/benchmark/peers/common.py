@@ -43,6 +43,14 @@ def raw(tokenizer: Any, texts: Sequence[str]) -> list[Ids]:
     return [bos + ids for ids in tokenizer(list(texts), add_special_tokens=False).input_ids]
 
 
+def patching_inputs(job: Json) -> tuple[Tensor, Tensor, Tensor]:
+    """The clean and the corrupt prompts' tokens, and each item's answer and foil as [items, 2]."""
+    tokenizer, items = load_tokenizer(job), job["items"]
+    clean, corrupt = (torch.tensor(raw(tokenizer, [item[side] for item in items])) for side in ("clean", "corrupt"))
+    words = [tokenizer.encode(item["answer"] + item["foil"], add_special_tokens=False) for item in items]
+    return clean, corrupt, torch.tensor(words)
+
+
 def with_adapters(model: Any, job: Json) -> Any:
     """The edit is PEFT's default adapter, and each control has its own name."""
     if not isinstance(model, PeftModel):
