@@ -7,7 +7,7 @@ import tomlkit
 
 import editledger
 from benchmark.child import Json
-from editledger.adapters.directions import Direction, Directions, directions_bytes
+from editledger.adapters.directions import Direction, Directions, Solution, solution_bytes
 from editledger.experiments.edit.adapters import arm_folder, directions_path
 from editledger.experiments.edit.fit import fit_inputs
 from editledger.experiments.experiment import Experiment
@@ -70,7 +70,7 @@ def frozen_edit(
 
     # The fit is recorded and not run: it would load the base, which at 31B's shape needs a large machine.
     experiment, directions = Experiment(Runtime(root), NAME), _directions(checkpoint)
-    (file := workspace.path(directions_path(experiment))).write_bytes(stored := directions_bytes(directions))
+    (file := workspace.path(directions_path(experiment))).write_bytes(stored := solution_bytes(Solution(directions)))
     fit = {"inputs": fit_inputs(experiment), "directions": sha256(stored), "matrices": len(directions)}
     experiment.record.append(Fit(**fit, diagnostics={}, environment={}, tasks=[]))
     editledger.freeze(NAME, workspace=root)

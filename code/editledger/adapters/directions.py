@@ -1,12 +1,12 @@
 """What a fit leaves behind, and all that the build needs of it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 import numpy as np
 
 from editledger.errors import BadInput
-from editledger.models.stored import Array, read_tensors, tensor_bytes
+from editledger.models.stored import Array, narrowed, read_tensors, tensor_bytes
 
 
 @dataclass(frozen=True)
@@ -47,23 +47,38 @@ Directions = dict[str, Direction]
 """By the matrix's path in the model."""
 
 
-def directions_bytes(directions: Directions) -> bytes:
-    return tensor_bytes(
-        {
-            f"{path}:{part.name}": np.asarray(values, np.float32)
-            for path, direction in directions.items()
-            for part in fields(direction)
-            if (values := getattr(direction, part.name)) is not None
-        }
-    )
+@dataclass(frozen=True)
+class Solution:
+    """The contents of directions.safetensors."""
+
+    directions: Directions = field(default_factory=dict)
+    tensors: dict[str, Array] = field(default_factory=dict)
+    """Under names that only the recipe knows."""
+
+
+_OWN = "recipe"
+"""Stands for a matrix's path in the names of a recipe's own tensors."""
+
+
+def solution_bytes(solution: Solution) -> bytes:
+    stored = {f"{_OWN}:{name}": narrowed([values])[0] for name, values in solution.tensors.items()}
+    for path, direction in solution.directions.items():
+        parts = {part.name: getattr(direction, part.name) for part in fields(direction)}
+        stored |= {f"{path}:{name}": np.asarray(own, np.float32) for name, own in parts.items() if own is not None}
+    return tensor_bytes(stored)
 
 
 def read_directions(file: Path) -> Directions:
+    return read_solution(file).directions
+
+
+def read_solution(file: Path) -> Solution:
     parts: dict[str, dict[str, Array]] = {}
     for name, values in read_tensors(file).items():
         path, _, part = name.rpartition(":")
         parts.setdefault(path, {})[part] = values
-    return {
+    tensors = parts.pop(_OWN, {})
+    directions = {
         path: Direction(
             p["basis"],
             p["weights"],
@@ -73,3 +88,4 @@ def read_directions(file: Path) -> Directions:
         )
         for path, p in parts.items()
     }
+    return Solution(directions, tensors)

@@ -4,12 +4,13 @@ Like the build, this is exact. What needed the model comes in as `shapes`.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from editledger.adapters.build import Arms, on_bases
 from editledger.adapters.controls import permuted
-from editledger.adapters.directions import Direction, Directions
+from editledger.adapters.directions import Direction, Directions, Solution
 from editledger.adapters.factors import Adapter, Factors, one_rank
 from editledger.models import exact
 from editledger.models.checkpoint import Checkpoint
@@ -22,6 +23,23 @@ Shapes = dict[str, Array]
 
 _LEAST_MIXES = 24
 _MIXES_PER_RANK = 3
+
+
+@dataclass(frozen=True)
+class Draw:
+    """All that a recipe may make its own placebos from."""
+
+    solution: Solution
+    edit: Adapter
+    shapes: Shapes
+    checkpoint: Checkpoint
+    seed: str
+    """From the ledger."""
+    arms: Sequence[str]
+
+
+def lot(*names: str) -> int:
+    return int(sha256(" ".join(names).encode()), 16)
 
 
 def sharing_groups(directions: Directions) -> list[list[str]]:
@@ -76,17 +94,13 @@ def _bases(members: Sequence[Direction], shape: Array, seeds: Sequence[str]) -> 
 
 def shuffled(edit: Adapter, seed: str, arms: Sequence[str]) -> Arms:
     """Placebos of a given update, whose making is unknown: its output rows, permuted."""
-
-    def lot(arm: str, path: str) -> int:
-        return int(sha256(f"{seed} {arm} {path}".encode()), 16)
-
-    return {arm: {path: permuted(factors, lot(arm, path)) for path, factors in edit.items()} for arm in arms}
+    return {arm: {path: permuted(factors, lot(seed, arm, path)) for path, factors in edit.items()} for arm in arms}
 
 
-def sized(placebo: Adapter, edit: Adapter, scale: float) -> Adapter:
-    """Each matrix gets the edit's norm there, times one scale."""
+def sized(placebo: Adapter, like: Adapter, scale: float) -> Adapter:
+    """Each matrix gets the norm that `like` has there, times one scale."""
 
     def one(path: str) -> Factors:
-        return placebo[path].rounded_to(scale * edit[path].norm)
+        return placebo[path].rounded_to(scale * like[path].norm)
 
     return one_rank({path: one(path) for path in placebo})

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from editledger.adapters.directions import Directions
+from editledger.adapters.directions import Directions, Solution
 from editledger.engine.core import Engine
 from editledger.engine.gradients import AddedVectors
 from editledger.engine.moments import second_moments
@@ -22,8 +22,9 @@ from editledger.formats.pairs import Pair, read_pairs
 from editledger.models.architectures import layer_of
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.positions import Point, Reader, by_call, spaced, split_of
+from editledger.models.stored import Array
 from editledger.models.tokens import Call, Ids
-from editledger.recipes.base import Fitted
+from editledger.recipes.base import Fitted, OnWriters
 from editledger.record.files import sha256_json
 from editledger.schema.protocol import Protocol
 
@@ -46,9 +47,17 @@ class Fit:
 
     directions: Directions
     diagnostics: dict[str, float] = field(default_factory=dict)
+    tensors: dict[str, Array] = field(default_factory=dict, kw_only=True)
+    """Whatever else a built-in recipe needs for its build or its placebos."""
+
+    @property
+    def solution(self) -> Solution:
+        return Solution(self.directions, self.tensors)
 
 
 def writers_of(edit: Fitted, checkpoint: Checkpoint) -> list[Writer]:
+    if not isinstance(edit, OnWriters):
+        return []
     found, _ = checkpoint.writers(edit.layers or range(checkpoint.layers), edit.writers)
     knots, shares = zip(*sorted(edit.envelope or [(0, 1.0)]), strict=True)
     shared = [Writer(own.path, own.layer, own.kind, float(np.interp(own.layer, knots, shares))) for own in found]
@@ -171,8 +180,8 @@ class Study:
             return tokens.raw(texts)
         return tokens.encode([tokens.chat([{"role": "user", "content": text}]) for text in texts])
 
-    def _note(self, points: Sequence[Point]) -> None:
-        """Points can be made by hand, so whatever runs is recorded by its tokens too."""
+    def note(self, points: Sequence[Point]) -> None:
+        """Count these as run. Points can be made by hand, so they are recorded by their tokens too."""
         recorded = {id(call) for call in self.calls} | self.ran.keys()
         for point in points:
             last = self.ran.setdefault(id(point.call), point)
@@ -219,7 +228,7 @@ class Study:
 
     def _run(self, points: Sequence[Point], paths: Iterable[str], sides: Sequence[str]) -> dict[str, dict[str, Tensor]]:
         sequences, positions = by_call(points)
-        self._note(points)
+        self.note(points)
         layers = self._with_layers(paths)
         return self.engine.within_memory(
             lambda: activations(self.engine, self.champion, sequences, positions, layers, sides)
@@ -238,7 +247,7 @@ class Study:
         """
         calls = list({id(point.call): point.call for point in (*added, *read)}.values())
         sequences = [call.tokens for call in calls]
-        self._note([*added, *read])
+        self.note([*added, *read])
         added_order, added_at = _grouped(added, calls)
         read_order, read_at = _grouped(read, calls)
         prepared = AddedVectors(self.engine, self.champion, sequences, path, added_at, read_at)

@@ -14,9 +14,13 @@ from editledger.schema.dose import Dose
 from editledger.schema.fields import Layers, Material, Settings
 
 if TYPE_CHECKING:
+    from editledger.adapters.build import Arms
+    from editledger.adapters.directions import Solution
     from editledger.adapters.factors import Adapter
+    from editledger.adapters.placebos import Draw, Shapes
     from editledger.fitting.study import Fit, Study
     from editledger.models.checkpoint import Checkpoint
+    from editledger.models.tokens import Ids
     from editledger.record.workspace import Workspace
 
 
@@ -50,7 +54,38 @@ class Given(Recipe):
 
 
 class Fitted(Recipe):
-    """A recipe that finds directions by running the model."""
+    """A recipe that may run the model, once. The build reads only what it leaves."""
+
+    def check(self, checkpoint: Checkpoint) -> list[str]:
+        """Refuse, before the slow steps, what this base cannot have. Returns remarks for the freeze."""
+        return []
+
+    @abstractmethod
+    def fit(self, study: Study) -> Fit: ...
+
+
+class Factored(Fitted):
+    """A recipe whose fit leaves tensors in place of directions. Its update is built like a given one."""
+
+    @abstractmethod
+    def update(self, solution: Solution, checkpoint: Checkpoint) -> Adapter:
+        """Exact, and with no torch."""
+
+
+class WithPlacebos(Fitted):
+    """A recipe that knows better than random mixes of writes what looks like its edit. No author's code is one."""
+
+    def placebo_shapes(self, study: Study, solution: Solution, inputs: list[Ids], seed: str) -> Shapes:
+        """What the placebos need of the model, on inputs that no stage uses. It is stored, so keep it small."""
+        return {}
+
+    @abstractmethod
+    def placebos(self, draw: Draw) -> Arms:
+        """Exact, and with no torch. Each is then scaled as a whole to the edit's dose."""
+
+
+class OnWriters(Fitted):
+    """A recipe that finds directions for the writers of chosen layers."""
 
     layers: Layers | None = None
     """Counted from 0, as "10-59". Every layer if left out."""
@@ -58,8 +93,9 @@ class Fitted(Recipe):
     envelope: list[tuple[int, Annotated[float, Field(ge=0)]]] = []
     """(layer, share) knots, joined by straight lines and level beyond the ends. Flat if left out."""
 
-    @abstractmethod
-    def fit(self, study: Study) -> Fit: ...
+    def check(self, checkpoint: Checkpoint) -> list[str]:
+        _, left_out = checkpoint.writers(self.layers or range(checkpoint.layers), self.writers)
+        return left_out
 
 
 class Source(Settings):
@@ -78,7 +114,7 @@ class Source(Settings):
         return self
 
 
-class FromTranscripts(Fitted, Source):
+class FromTranscripts(OnWriters, Source):
     """A recipe that reads a protocol's positions in transcripts."""
 
     @model_validator(mode="after")

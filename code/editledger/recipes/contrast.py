@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, model_validator
 
 from editledger.errors import BadInput
-from editledger.recipes.base import Fitted
+from editledger.recipes.base import OnWriters
 from editledger.schema.fields import Material
 
 if TYPE_CHECKING:
     from editledger.fitting.study import Fit, Study
 
 
-class Contrast(Fitted):
+class Contrast(OnWriters):
     description = "It rescales what these matrices write along the direction that separates paired prompts."
 
     recipe: Literal["contrast"]

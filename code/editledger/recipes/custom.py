@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from editledger.recipes.base import Fitted, Source
+from editledger.recipes.base import OnWriters, Source
 from editledger.schema.fields import Function, Material
 
 if TYPE_CHECKING:
     from editledger.fitting.study import Fit, Study
 
 
-class Custom(Fitted, Source):
+class Custom(OnWriters, Source):
     description = "The author's own function fitted its directions."
 
     recipe: Literal["custom"]

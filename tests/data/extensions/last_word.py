@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from editledger.recipes.base import Fitted
+from editledger.recipes.base import OnWriters
 from editledger.schema.fields import Material
 
 
-class LastWord(Fitted):
+class LastWord(OnWriters):
     description = "It rescales what these matrices write at a text's last word."
 
     recipe: Literal["last-word"]

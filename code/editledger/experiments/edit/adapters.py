@@ -7,7 +7,7 @@ from typing import cast
 
 from editledger.adapters.build import Arms, build, build_imported
 from editledger.adapters.checker import check
-from editledger.adapters.directions import Directions, read_directions
+from editledger.adapters.directions import Solution, read_solution
 from editledger.adapters.factors import Adapter, sketch, stack
 from editledger.adapters.lora import lora_files, read_lora, write_folder
 from editledger.errors import BadInput, CheckFailed, some
@@ -15,7 +15,7 @@ from editledger.experiments.edit import as_edit
 from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.experiment import Experiment
 from editledger.models.stored import narrowed
-from editledger.recipes.base import Given, Recipe
+from editledger.recipes.base import Factored, Given, Recipe
 from editledger.record.environment import environment
 from editledger.record.events import Build
 from editledger.record.files import Json, sha256, sha256_folder, sha256_json
@@ -45,21 +45,23 @@ def arm_folder(name: str, arm: str) -> str:
 
 
 def build_and_check(
-    experiment: Experiment[EditEntry], recipe: Recipe, directions: Directions
+    experiment: Experiment[EditEntry], recipe: Recipe, solution: Solution
 ) -> tuple[Arms, dict[str, Json]]:
     """The edit and its controls, with the checker's figures. A given update has no directions."""
     checkpoint = experiment.checkpoint
     if isinstance(recipe, Given):
         arms = build_imported(recipe.update(experiment.workspace, checkpoint), recipe, checkpoint)
+    elif isinstance(recipe, Factored):
+        arms = build_imported(recipe.update(solution, checkpoint), recipe, checkpoint)
     else:
-        arms = build(directions, recipe, checkpoint)
-    return arms, check(arms, directions, recipe, checkpoint)
+        arms = build(solution.directions, recipe, checkpoint)
+    return arms, check(arms, solution.directions, recipe, checkpoint)
 
 
-def stored_directions(experiment: Experiment[EditEntry]) -> Directions:
+def stored_solution(experiment: Experiment[EditEntry]) -> Solution:
     if isinstance(experiment.entry.edit, Given):
-        return {}
-    return read_directions(experiment.workspace.path(directions_path(experiment)))
+        return Solution()
+    return read_solution(experiment.workspace.path(directions_path(experiment)))
 
 
 def pack(experiment: Experiment[EditEntry], arms: Arms, checked: dict[str, Json]) -> Packed:
@@ -80,7 +82,7 @@ def pack(experiment: Experiment[EditEntry], arms: Arms, checked: dict[str, Json]
 
 def _make(experiment: Experiment[EditEntry]) -> Packed:
     experiment.runtime.tell(f"Building {experiment.name}")
-    return pack(experiment, *build_and_check(experiment, experiment.entry.edit, stored_directions(experiment)))
+    return pack(experiment, *build_and_check(experiment, experiment.entry.edit, stored_solution(experiment)))
 
 
 def write(experiment: Experiment[EditEntry], packed: Packed, out: Path | None = None) -> None:

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from editledger.adapters.directions import Direction, directions_bytes
+from editledger.adapters.directions import Direction, solution_bytes
 from editledger.errors import BadInput
 from editledger.experiments.edit.adapters import champion, directions_path
 from editledger.experiments.edit.corpus import Corpus, corpus, model_state
 from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.experiment import Experiment
 from editledger.models.positions import Point, spaced
-from editledger.recipes.base import Fitted, Source
+from editledger.recipes.base import Factored, Fitted, Source
 from editledger.record import events
 from editledger.record.environment import environment
 from editledger.record.files import Json, json_lines, sha256, sha256_json, write_atomic
@@ -46,7 +47,8 @@ def study_of(experiment: Experiment[EditEntry], recipe: Fitted) -> tuple["Study"
     from editledger.engine.updates import Updates
     from editledger.fitting.study import Study, writers_of
 
-    writers_of(recipe, experiment.checkpoint)  # a wrong layer is refused before the slow steps
+    recipe.check(experiment.checkpoint)
+    writers_of(recipe, experiment.checkpoint)  # an empty envelope too is refused before the slow steps
     source = recipe if isinstance(recipe, Source) else Source()
     protocol = experiment.protocol(source.protocol)
     read = corpus(experiment, source)
@@ -61,14 +63,15 @@ def run_recipe(study: "Study") -> "Fit":
     from editledger.fitting.study import Fit
 
     fit = study.edit.fit(study)
-    if not (isinstance(fit, Fit) and fit.directions and all(isinstance(d, Direction) for d in fit.directions.values())):
+    returned = isinstance(fit, Fit) and (fit.directions or isinstance(study.edit, Factored))
+    if not (returned and all(isinstance(d, Direction) for d in fit.directions.values())):
         raise BadInput("A recipe returns Fit({writer.path: rescale(...) or write(...)}), with at least one writer.")
     for path, direction in fit.directions.items():
         if path not in study.checkpoint.block_weights:
             raise BadInput(f"The recipe has a direction for {path}, which is no linear matrix of this base's blocks.")
         direction.validate(path, study.checkpoint.matrix(path).shape)
     figures = {str(name): float(value) for name, value in fit.diagnostics.items()}
-    return Fit(fit.directions, {name: value for name, value in figures.items() if math.isfinite(value)})
+    return replace(fit, diagnostics={name: value for name, value in figures.items() if math.isfinite(value)})
 
 
 def ensure_fit(experiment: Experiment[EditEntry]) -> events.Fit | None:
@@ -85,13 +88,14 @@ def _fit(experiment: Experiment[EditEntry], recipe: Fitted) -> events.Fit:
     study, read = study_of(experiment, recipe)
     experiment.runtime.tell(f"Fitting {experiment.name}")
     fit = run_recipe(study)
-    stored = directions_bytes(fit.directions)
+    edited = recipe.update(fit.solution, experiment.checkpoint) if isinstance(recipe, Factored) else fit.directions
+    stored = solution_bytes(fit.solution)
     write_atomic(experiment.workspace.path(directions_path(experiment)), stored)
     sample, digest = experiment.record.store("inputs", ".jsonl", json_lines(_sample(list(study.ran.values()))))
     event = events.Fit(
         inputs=fit_inputs(experiment),
         directions=sha256(stored),
-        matrices=len(fit.directions),
+        matrices=len(edited),
         diagnostics=fit.diagnostics,
         environment=environment(**describe(study.engine)),
         tasks=sorted(study.read),

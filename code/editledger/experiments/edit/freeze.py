@@ -44,9 +44,7 @@ def resolve(experiment: Experiment[EditEntry]) -> Resolved[EditEntry]:
         refuse_keys(experiment, path)
     remarks: list[str] = []
     if isinstance(entry.edit, Fitted):
-        checkpoint = experiment.checkpoint
-        _, left_out = checkpoint.writers(entry.edit.layers or range(checkpoint.layers), entry.edit.writers)
-        remarks += left_out
+        remarks += entry.edit.check(experiment.checkpoint)
     stages = [_resolved_stage(experiment, stage, remarks) for stage in entry.stage]
     guardrails = [_resolved_guardrail(experiment, guardrail, stages, remarks) for guardrail in entry.guardrail]
     base = entry.base

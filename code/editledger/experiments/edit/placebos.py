@@ -15,7 +15,7 @@ from editledger.experiments.edit.adapters import (
     pack,
     read_arms,
     require_same,
-    stored_directions,
+    stored_solution,
     write,
 )
 from editledger.experiments.edit.schema import EditEntry
@@ -23,6 +23,7 @@ from editledger.experiments.edit.tasks import frozen_tasks
 from editledger.experiments.experiment import Experiment
 from editledger.models.stored import read_tensors, tensor_bytes
 from editledger.models.tokens import Ids
+from editledger.recipes.base import WithPlacebos
 from editledger.record.environment import environment
 from editledger.record.events import Fit, Freeze, Placebos
 from editledger.record.held_out import family
@@ -85,11 +86,10 @@ def _make(experiment: Experiment[EditEntry]) -> Placebos:
 
     files = {}
     shapes = None
-    if experiment.record.frozen.fit:
-        written_on = fit_inputs if sum(map(len, fit_inputs)) >= _FEWEST_POSITIONS else inputs
-        path, digest = experiment.record.store(
-            "placebos", ".safetensors", _shapes(experiment, beneath, written_on, seed)
-        )
+    written_on = fit_inputs if sum(map(len, fit_inputs)) >= _FEWEST_POSITIONS else inputs
+    needed = _shapes(experiment, beneath, written_on, seed) if experiment.record.frozen.fit else {}
+    if needed:
+        path, digest = experiment.record.store("placebos", ".safetensors", tensor_bytes(needed))
         files[path] = digest
         shapes = experiment.workspace.path(path)
     unsized = _unsized(experiment, seed, shapes)
@@ -97,7 +97,7 @@ def _make(experiment: Experiment[EditEntry]) -> Placebos:
     built = [arm for arm in experiment.entry.stage_named("confirm").arms if not arm.is_reference]
     arms = adapters(experiment, built)
     known = doses(engine, beneath, arms, inputs)
-    as_large = {arm: placebos.sized(placebo, arms[EDIT], 1) for arm, placebo in unsized.items()}
+    as_large = {arm: _sized(experiment, placebo, arms[EDIT], 1) for arm, placebo in unsized.items()}
     scales, reached = scales_for(engine, beneath, as_large, known[EDIT], inputs)
     packed = _packed(experiment, unsized, scales)
     write(experiment, packed)
@@ -123,32 +123,45 @@ def _fit_inputs(experiment: Experiment[EditEntry], relatives: Sequence[Record]) 
     return []
 
 
-def _shapes(experiment: Experiment[EditEntry], beneath: Adapter, inputs: Sequence[Ids], seed: str) -> bytes:
+def _shapes(experiment: Experiment[EditEntry], beneath: Adapter, inputs: list[Ids], seed: str) -> placebos.Shapes:
     from editledger.engine.score import activations
     from editledger.engine.updates import Updates
+    from editledger.fitting.study import Study
     from editledger.models.architectures import layer_of
 
     engine = experiment.engine
-    directions = stored_directions(experiment)
+    recipe, solution = experiment.entry.edit, stored_solution(experiment)
+    updates = Updates(engine, [beneath])
+    if isinstance(recipe, WithPlacebos):
+        study = Study(recipe, experiment.checkpoint, engine, updates, experiment.protocol(None), [], experiment)
+        return recipe.placebo_shapes(study, solution, inputs, seed)
+    directions = solution.directions
     layers = {path: layer_of(path) or 0 for path in directions}
     positions = [range(1, len(tokens)) for tokens in inputs]  # the first position's writes are huge, and say nothing
-    updates = Updates(engine, [beneath])
     found = engine.within_memory(lambda: activations(engine, updates, inputs, positions, layers, ["output"]))
     writes = {path: values.float().numpy() for path, values in found["output"].items()}
-    return tensor_bytes(placebos.shapes_of(writes, directions, seed))
+    return placebos.shapes_of(writes, directions, seed)
 
 
 def _unsized(experiment: Experiment[EditEntry], seed: str, shapes: Path | None) -> Arms:
     names = placebo_names(experiment.entry)
-    if not shapes:
-        return placebos.shuffled(adapters(experiment, [EDIT])[EDIT], seed, names)
-    directions = stored_directions(experiment)
-    return placebos.drawn(directions, read_tensors(shapes), experiment.entry.edit, experiment.checkpoint, seed, names)
+    recipe, solution, checkpoint = experiment.entry.edit, stored_solution(experiment), experiment.checkpoint
+    edit = adapters(experiment, [EDIT])[EDIT]
+    stored = read_tensors(shapes) if shapes else {}
+    if isinstance(recipe, WithPlacebos):
+        return recipe.placebos(placebos.Draw(solution, edit, stored, checkpoint, seed, names))
+    if not stored:
+        return placebos.shuffled(edit, seed, names)
+    return placebos.drawn(solution.directions, stored, recipe, checkpoint, seed, names)
+
+
+def _sized(experiment: Experiment[EditEntry], placebo: Adapter, edit: Adapter, scale: float) -> Adapter:
+    """A recipe's own placebos may lie in other matrices than the edit, and keep their own proportions."""
+    return placebos.sized(placebo, placebo if isinstance(experiment.entry.edit, WithPlacebos) else edit, scale)
 
 
 def _packed(experiment: Experiment[EditEntry], unsized: Arms, scales: dict[str, float]) -> Packed:
     edit = adapters(experiment, [EDIT])[EDIT]
-    arms = {arm: placebos.sized(placebo, edit, scales[arm]) for arm, placebo in unsized.items()}
-    return pack(
-        experiment, arms, check(arms, stored_directions(experiment), experiment.entry.edit, experiment.checkpoint)
-    )
+    arms = {arm: _sized(experiment, placebo, edit, scales[arm]) for arm, placebo in unsized.items()}
+    directions = stored_solution(experiment).directions
+    return pack(experiment, arms, check(arms, directions, experiment.entry.edit, experiment.checkpoint))

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from editledger.adapters.directions import Directions
+from editledger.adapters.directions import Solution
 from editledger.errors import BadInput
 from editledger.experiments.edit.adapters import build_and_check, champion
 from editledger.experiments.edit.corpus import Corpus, corpus
@@ -16,7 +16,7 @@ from editledger.experiments.edit.pretest.judgement import judge_pretest, tabulat
 from editledger.experiments.edit.pretest.run import observed_on, settings_of, tasks_read
 from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.experiment import Experiment
-from editledger.recipes.base import Fitted, Recipe, Source
+from editledger.recipes.base import Fitted, OnWriters, Recipe, Source
 from editledger.record.events import Sweep
 from editledger.record.files import Json
 from editledger.record.runs import Judgement
@@ -44,7 +44,7 @@ def sweep_draft(experiment: Experiment[EditEntry], axes: Mapping[str, Sequence[o
     rows = []
     for done, (change, variant) in enumerate(zip(changes, variants, strict=True)):
         experiment.runtime.tell(f"Sweeping {experiment.name}", done, len(variants))
-        arms, figures = build_and_check(experiment, variant, fits.directions(variant))
+        arms, figures = build_and_check(experiment, variant, fits.solution(variant))
         observed = observed_on(experiment, settings, read, beneath, arms, {})
         judgement = judge_pretest(tabulate(observed), settings)
         rows.append(_row(change, figures[EDIT]["size"], judgement, observed["target"]))
@@ -81,23 +81,23 @@ class _Fits:
     def __init__(self, experiment: Experiment[EditEntry], variants: list[Recipe]) -> None:
         self.corpus = Corpus()
         self.read: set[str] = set()
-        self._fitted: dict[str, Directions] = {}
+        self._fitted: dict[str, Solution] = {}
         recipe = experiment.entry.edit
         if isinstance(recipe, Fitted):
             from editledger.fitting.study import writers_of
 
-            placed = [variant for variant in variants if isinstance(variant, Fitted) and variant.layers]
+            placed = [variant for variant in variants if isinstance(variant, OnWriters) and variant.layers]
             also = [writer for variant in placed for writer in writers_of(variant, experiment.checkpoint)]
             study, self.corpus = study_of(experiment, recipe)
             self._study = replace(study, also=also)
             self.read = study.read
 
-    def directions(self, variant: Recipe) -> Directions:
+    def solution(self, variant: Recipe) -> Solution:
         if not isinstance(variant, Fitted):
-            return {}
+            return Solution()
         key = variant.model_dump_json(include={"layers", "rank"})
         if key not in self._fitted:
-            self._fitted[key] = run_recipe(replace(self._study, edit=variant)).directions
+            self._fitted[key] = run_recipe(replace(self._study, edit=variant)).solution
         return self._fitted[key]
 
 
