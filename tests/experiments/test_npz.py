@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -9,20 +10,26 @@ import numpy as np
 import pytest
 import torch
 
+import editledger
 import tiny
 from editledger import InvalidRun
 from editledger.engine.score import log_probs
 from editledger.engine.start import start_engine
 from editledger.engine.updates import Updates
 from editledger.engine.walk import Walk
+from editledger.experiments.npz import KIND
 from editledger.experiments.npz import patches as npz
 from editledger.experiments.npz.judgement import select
+from editledger.experiments.npz.page import NpzTeller
 from editledger.experiments.npz.schema import Assay
+from editledger.experiments.registry import frozen_entry
 from editledger.formats.families import CONDITIONS, read_families
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.locate import locate
 from editledger.models.nf4 import converted
-from editledger.record.events import Selection
+from editledger.pages.markdown import document
+from editledger.pages.story import story
+from editledger.record.events import Selection, Start
 from editledger.record.log import Record
 from editledger.record.workspace import Workspace
 from editledger.schema.base import Base
@@ -298,6 +305,30 @@ def test_small_changes_do_not_make_seen_families_fresh(lab, change, labels):
     lab.run("first")
     lab.freeze(rewritten(lab, change))
     assert lab.run("changed")[0].labels == labels
+
+
+def told(view):
+    """The page's own words, without the names of measures and the entry's file."""
+    text = document(story(view, NpzTeller())).partition("## The frozen text")[0]
+    return re.sub("`.*?`", "", text)
+
+
+def test_a_page_speaks_of_the_noun_and_the_comma_only_where_the_materials_are_known_to_have_them(lab):
+    lab.write("other.jsonl", [spelled_out("dev"), spelled_out("test")])
+    [frozen] = lab.freeze(lab.entry("other", assay={"kind": "npz", "materials": "materials/other.jsonl"}))
+    for view in (frozen, *lab.run("other")):
+        assert re.findall(r"\b(?:noun|comma|intransitive)\b", told(view)) == []
+    lab.freeze(lab.assay("shipped"))
+    assert "A comma moves the noun" in told(lab.run("shipped")[0])
+
+
+def test_the_released_page_gives_its_rule_and_selection_in_words_and_the_first_words_part():
+    view, record = editledger.show("npz-gpt2", workspace=ROOT), Record(Workspace(ROOT), "npz-gpt2")
+    view.runs[0].details.update(KIND.further_details(record, frozen_entry(record), record.last(Start)))
+    text = told(view)
+    assert "patch\\_interaction" not in text
+    for words in ("largest mean effect", "by +3.29 nats", "first word accounts for +3.28", "no person has judged"):
+        assert words in text
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the public files")

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 
 from editledger.experiments.assay import SPLITS, AssayKind, Procedure, Stimulus, wording
 from editledger.experiments.kind import Resolved
-from editledger.experiments.npz.judgement import MEASURES, curve, judge_assay, select
+from editledger.experiments.npz.judgement import MEASURES, curve, first_word_effect, judge_assay, select
 from editledger.experiments.npz.schema import NpzEntry
 from editledger.fitting.sources import Finding
 from editledger.formats.families import Family, read_families
 from editledger.formats.pairs import Pair
+from editledger.record.events import Start
 from editledger.record.files import Json
-from editledger.record.runs import Judgement, Planned, results
+from editledger.record.log import Record
+from editledger.record.runs import Judgement, Planned, results, rows_of
 
 if TYPE_CHECKING:
     from editledger.experiments.experiment import Experiment
@@ -37,6 +39,10 @@ class NpzKind(AssayKind[NpzEntry]):
 
     def judge_rows(self, entry: NpzEntry, sweep: list[Json], rows: list[Json]) -> Judgement:
         return judge_assay(sweep, rows)
+
+    def further_details(self, record: Record, entry: NpzEntry, start: Start) -> Json:
+        """For the page. The result cannot hold it, since the rules' details never change."""
+        return {"first_word": first_word_effect(rows_of(record, start))}
 
     @property
     def teller(self) -> Teller:

@@ -118,6 +118,13 @@ def judge_assay(sweep: Sequence[Json], rows: Sequence[Json]) -> Judgement:
     return Judgement(verdict, rule, measures, {"curve": [vars(effect) for effect in effects], "families": by_family})
 
 
+def first_word_effect(rows: Sequence[Json]) -> float:
+    """How much of the held-out patch effect lies in the main completion's first word, in nats."""
+    test = [row | {"main_logp": row["first_word_logp"], "object_logp": 0} for row in rows if row["split"] == "test"]
+    block = next(row["block"] for row in test if row["intervention"] == "cross")
+    return fmean(family.effect("cross", block) for family in _families(test).values())
+
+
 def identity_error(rows: Sequence[Json]) -> float:
     """In nats: how far a patch of a state with itself moved either score, or their margin."""
     baseline = {(row["family"], row["condition"]): row for row in rows if row["intervention"] == "baseline"}
