@@ -292,6 +292,15 @@ def test_new_from_a_finished_assay_drafts_the_edit_of_its_sites(lab, part, recip
     assert [pair.id for pair in finding.pairs] == [f"a/dev{i}" for i in range(4)]
 
 
+def test_the_drafted_edit_runs_as_it_stands_and_changes_the_selected_heads_layers(lab):
+    selected = finished(lab, "a").selected
+    lab.new("edit", source="a")
+    lab.freeze("edit")
+    [view] = lab.run("edit")
+    assert view.build["arms"]["edit"]["changed"] == len({Site.named(name).layer for name in selected})
+    assert view.predictions[0].outcome in ("held", "missed")
+
+
 def test_the_indirect_object_files_equal_their_scripts_output(tmp_path):
     subprocess.run([sys.executable, ROOT / "tools/materials/ioi.py", tmp_path], check=True)
     made = {path.name: path.read_bytes() for path in tmp_path.iterdir()}

@@ -38,7 +38,7 @@ low = 0.0
 
 
 def edit_from(record: Record, sites: Sequence[Site]) -> Sequel:
-    """Heads are removed whole. Of a write or a block, only the direction in which clean and corrupt differ is."""
+    """Heads and writes are removed whole. A block's output cannot be, so its direction from corrupt to clean is."""
     freeze = record.frozen
     items = read_items(record.file(freeze, freeze.materials[freeze.entry["assay"]["materials"]]))
     tasks = [
@@ -55,15 +55,15 @@ def edit_from(record: Record, sites: Sequence[Site]) -> Sequel:
     base = load_toml(record.file(freeze, f"{record.folder}/entry.toml"))["base"]
     if freeze.entry["base"]["revision"]:
         base["revision"] = freeze.entry["base"]["revision"]
-    of_heads = any(site.part == "head" for site in sites)
+    removable = all(site.part != "block" for site in sites)
     path = f"materials/{record.name}-test.jsonl"
     text = _TEXT.format(
         name=record.name,
         sites=", ".join(site.name for site in sites),
-        what="these parts" if of_heads else "the direction in which the clean and corrupt prompts differ there",
-        them="them" if of_heads else "it",
+        what="these parts" if removable else "the direction in which the clean and corrupt prompts differ there",
+        them="them" if removable else "it",
         base=tomlkit.dumps({"base": base}),
-        recipe="components" if of_heads else "ablation",
+        recipe="components" if removable else "ablation",
         tasks=path,
     )
     return Sequel(text, {path: json_lines(tasks)})
