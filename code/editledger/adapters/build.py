@@ -38,7 +38,8 @@ def build(directions: Directions, dose: Dose, checkpoint: Checkpoint) -> Arms:
 
     def sized(path: str) -> list[Factors]:
         edit, *others = arms.pop(path)
-        edit = edit.rounded_to(scale * norms[path])
+        wanted = scale * norms[path]
+        edit = edit.rounded_to(wanted) if dose.rounded else _in_float32(edit, wanted)
         return [edit, *(control.rounded_to(edit.norm) for control in others)]
 
     return _by_arm(dict(zip(paths, in_parallel(sized, paths), strict=True)), dose)
@@ -53,7 +54,12 @@ def on_bases(
     else:
         keys = [direction.keys] * len(bases)
     weights = direction.weights.astype(np.float64) * math.copysign(1, dose.gain)
-    return [Factors(to_bfloat16(k), basis.T * weights) for k, basis in zip(keys, bases, strict=True)]
+    keys = [to_bfloat16(own) if dose.rounded else own.astype(np.float32) for own in keys]
+    return [Factors(own, basis.T * weights) for own, basis in zip(keys, bases, strict=True)]
+
+
+def _in_float32(factors: Factors, norm: float) -> Factors:
+    return Factors(factors.a, (factors.b * (norm / (factors.norm or 1))).astype(np.float32))
 
 
 def build_imported(adapter: Adapter, dose: Dose, checkpoint: Checkpoint) -> Arms:

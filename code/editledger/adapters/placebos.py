@@ -53,14 +53,16 @@ def sharing_groups(directions: Directions) -> list[list[str]]:
 def shapes_of(writes: Mapping[str, Array], directions: Directions, seed: str) -> Shapes:
     """From each matrix's writes at the same positions. One mix serves all matrices, as one contrast does in an edit."""
     rank = max(len(direction.weights) for direction in directions.values())
-    positions = len(next(iter(writes.values())))
-    weights = exact.draw_normal(f"{seed} mixes", max(_LEAST_MIXES, _MIXES_PER_RANK * rank), positions)
-    weights -= weights.mean(1, keepdims=True)  # which centres the writes
-    shapes = {}
-    for group in sharing_groups(directions):
-        mixes = weights @ sum(writes[path] for path in group)
-        shapes[group[0]] = np.rint(128 + 127 * mixes / (np.abs(mixes).max() or 1)).astype(np.uint8)
-    return shapes
+    totals = {group[0]: np.asarray(sum(writes[path] for path in group)) for group in sharing_groups(directions)}
+    return {path: mixes_of(total, rank, seed) for path, total in totals.items()}
+
+
+def mixes_of(rows: Array, rank: int, seed: str) -> Array:
+    """Enough random mixes of the centred rows to draw bases of this rank from, as bytes around 128."""
+    weights = exact.draw_normal(f"{seed} mixes", max(_LEAST_MIXES, _MIXES_PER_RANK * rank), len(rows))
+    weights -= weights.mean(1, keepdims=True)  # which centres the rows
+    mixes: Array = weights @ rows
+    return np.asarray(np.rint(128 + 127 * mixes / (np.abs(mixes).max() or 1)), np.uint8)
 
 
 def drawn(
@@ -71,16 +73,32 @@ def drawn(
     for group in sharing_groups(directions):
         members = [directions[path] for path in group]
         bases |= dict.fromkeys(group, _bases(members, shapes[group[0]], [f"{seed} {arm}" for arm in arms]))
+    return on_each(directions, bases, dose, checkpoint, arms)
+
+
+def on_each(
+    directions: Directions,
+    bases: Mapping[str, Sequence[Array]],
+    dose: Dose,
+    checkpoint: Checkpoint,
+    arms: Sequence[str],
+) -> Arms:
+    """The edit, with each arm's own basis in each matrix."""
     paths = [path for path in checkpoint.block_weights if path in directions]
     factors = in_parallel(lambda path: on_bases(path, directions[path], bases[path], dose, checkpoint), paths)
     return {arm: {path: own[k] for path, own in zip(paths, factors, strict=True)} for k, arm in enumerate(arms)}
 
 
 def _bases(members: Sequence[Direction], shape: Array, seeds: Sequence[str]) -> list[Array]:
-    """Orthonormal mixes, clear of the edit's guard but not of its basis: chance may point that way too."""
     rank, width = members[0].basis.shape
     guards = {member.guard.tobytes(): member.guard for member in members if member.guard is not None}
-    guard = exact.extend_basis(np.empty((0, width)), np.concatenate([np.empty((0, width)), *guards.values()]))
+    return mixed_bases(rank, np.concatenate([np.empty((0, width)), *guards.values()]), shape, seeds)
+
+
+def mixed_bases(rank: int, guarded: Array, shape: Array, seeds: Sequence[str]) -> list[Array]:
+    """Orthonormal mixes, clear of the edit's guard but not of its basis: chance may point that way too."""
+    width = shape.shape[1]
+    guard = exact.extend_basis(np.empty((0, width)), guarded)
     columns = np.ascontiguousarray(shape.T - 128.0)
     bases = []
     for seed in seeds:

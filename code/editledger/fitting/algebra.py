@@ -59,16 +59,16 @@ def rescale(
     """dW = basis' diag(weights) basis W, for orthonormal rows. With `share`, |dW| is made share * |W|."""
     basis = torch.atleast_2d(basis)
     each = torch.as_tensor(weights).expand(len(basis))
-    return Direction(_array(basis), _array(each), None, None if guard is None else _array(guard), share)
+    return Direction(as_array(basis), as_array(each), None, None if guard is None else as_array(guard), share)
 
 
 def write(vectors: Tensor, keys: Tensor, *, guard: Tensor | None = None, share: float | None = None) -> Direction:
     """dW = vectors' keys: each vector is written as strongly as its key fires."""
     basis, mixing = torch.linalg.qr(torch.atleast_2d(vectors).double().T)
     mixed = mixing @ torch.atleast_2d(keys).double()
-    guarded = None if guard is None else _array(guard)
-    return Direction(_array(basis.T), _array(mixed.norm(dim=1)), _array(unit(mixed)), guarded, share)
+    guarded = None if guard is None else as_array(guard)
+    return Direction(as_array(basis.T), as_array(mixed.norm(dim=1)), as_array(unit(mixed)), guarded, share)
 
 
-def _array(values: Tensor) -> Array:
+def as_array(values: Tensor) -> Array:
     return values.detach().float().cpu().contiguous().numpy()

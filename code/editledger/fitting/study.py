@@ -17,8 +17,9 @@ from editledger.engine.moments import second_moments
 from editledger.engine.score import activations
 from editledger.engine.updates import Updates
 from editledger.errors import BadInput, suggest
-from editledger.fitting.sources import Finding, Sources, of_material, of_pairs, of_texts
+from editledger.fitting.sources import Finding, Sources, of_material, of_pairs, of_tasks, of_texts
 from editledger.formats.pairs import Pair, read_pairs
+from editledger.formats.tasks import Task, read_tasks
 from editledger.models.architectures import layer_of
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.positions import Point, Reader, by_call, spaced, split_of
@@ -80,6 +81,8 @@ class Study:
     sources: Sources
     also: Sequence[Writer] = ()
     """Captured beside the edit's own writers, so that a sweep's variants share one pass."""
+    also_blocks: Sequence[int] = ()
+    """Likewise, the layers of the residual stream."""
     captured: dict[str, dict[str, Tensor]] = field(default_factory=dict)
     read: set[str] = field(default_factory=set)
     """The tasks and texts that it has read so far."""
@@ -116,6 +119,11 @@ class Study:
         pairs = read_pairs(self.sources.material(relative))
         self.read.update(of_pairs(pairs))
         return {split: [pair for pair in pairs if split_of(pair.id) == split] for split in ("fit", "check")}
+
+    def tasks(self, relative: str) -> list[Task]:
+        tasks = read_tasks(self.sources.material(relative))
+        self.read.update(of_tasks(tasks))
+        return tasks
 
     def assay(self, name: str, *, needs_layers: bool = True) -> Finding:
         finding = self.sources.finding(name, needs_layers=needs_layers)
@@ -173,6 +181,16 @@ class Study:
         calls = [Call("", ids, len(ids)) for ids in self._encoded(texts, chat)]
         return [[Point(call, at) for at in range(len(call.tokens))] for call in calls]
 
+    def before_replies(self, tasks: Sequence[Task], *, chat: bool = True) -> list[Point]:
+        """The last position of each task's prompt, as a stage would put it to the model."""
+        prompts = self.engine.tokens.prompts(tasks, chat)
+        return [Point(Call(task.id, ids, len(ids)), len(ids) - 1) for task, ids in zip(tasks, prompts, strict=True)]
+
+    def after_the_first(self, sequences: Sequence[Ids]) -> list[Point]:
+        """Every position but the first, whose states are huge and say nothing."""
+        calls = [Call("", ids, len(ids)) for ids in sequences]
+        return [Point(call, at) for call in calls for at in range(1, len(call.tokens))]
+
     def _encoded(self, texts: Sequence[str], chat: bool) -> list[Ids]:
         self.read.update(of_texts(texts))
         tokens = self.engine.tokens
@@ -223,7 +241,9 @@ class Study:
     def residual(self, points: Sequence[Point], layers: Iterable[int]) -> dict[int, Tensor]:
         """By layer, the residual stream as it leaves that block."""
         paths = {layer: self.block(layer) for layer in layers}
-        found = self.activations(points, paths.values())
+        found = self.captured.setdefault("stream" + sha256_json(by_call(points)), {})
+        if not found.keys() >= set(paths.values()):
+            found |= self.activations(points, [*paths.values(), *map(self.block, self.also_blocks)])
         return {layer: found[path] for layer, path in paths.items()}
 
     def _run(self, points: Sequence[Point], paths: Iterable[str], sides: Sequence[str]) -> dict[str, dict[str, Tensor]]:

@@ -98,6 +98,37 @@ class OnWriters(Fitted):
         return left_out
 
 
+class Contrasted(Fitted):
+    """A recipe that sets two sets of prompts against each other, at their last token."""
+
+    pairs: Material | None = None
+    """With the columns `positive` and `negative`."""
+    positive: Material | None = None
+    """Prompts that show the behaviour."""
+    negative: Material | None = None
+    """Prompts that do not."""
+    assay: str | None = None
+    """A finished assay, whose development items are the pairs."""
+    chat: bool = True
+    """Wrap prompts in the chat template, where the base has one. An assay's are always raw text."""
+
+    @model_validator(mode="after")
+    def _one_contrast(self) -> Self:
+        if bool(self.positive) != bool(self.negative):
+            raise ValueError("Give both `positive` and `negative`.")
+        if sum(map(bool, (self.pairs, self.positive, self.assay))) > 1:
+            raise ValueError("Give only one of `pairs`, `positive` with `negative`, and `assay`.")
+        return self
+
+    @property
+    def has_prompts(self) -> bool:
+        return bool(self.pairs or self.positive or self.assay)
+
+    @property
+    def parents(self) -> list[str]:
+        return [self.assay] if self.assay else []
+
+
 class Source(Settings):
     """Transcripts to read, or tasks from which the base writes them."""
 

@@ -1,6 +1,6 @@
 """The keys of [edit] that the build reads."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -9,6 +9,9 @@ from editledger.schema.fields import Fraction, Settings
 
 class Dose(Settings):
     """How much of the recipe's update to apply. The build reads this; the fit does not."""
+
+    rounded: ClassVar[bool] = True
+    """Whether the edit is stored in bfloat16, which would leave 0.4% of what it is meant to cancel."""
 
     size: Fraction | None = None
     """|dW| / |W| over every linear matrix of the decoder's blocks, as 0.0048 or "0.48%"."""
