@@ -1,4 +1,4 @@
-"""A server that follows vLLM's documented protocol. It computes with stock transformers and merged weights."""
+"""A server that answers as vLLM 0.32 was seen to. It computes with stock transformers and merged weights."""
 
 import json
 import random
@@ -17,13 +17,14 @@ import tiny
 class FakeVllm(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, folder):
+    def __init__(self, folder, most_tokens=2048):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.address = str(folder), f"http://127.0.0.1:{self.server_port}"
         self.model, self.computing, self.stopped = tiny.plain(Path(folder)), threading.Lock(), threading.Event()
         self.loaded, self.requests, self.key = {}, [], None
         self.in_flight, self.most_in_flight, self.counting = Counter(), Counter(), threading.Lock()
         self.ignores = lambda name: False
+        self.most_tokens = most_tokens
         self.noise = 0.0
         """Nats, added only under an adapter that is not zero."""
         self.fault = lambda body: None
@@ -79,11 +80,17 @@ class FakeVllm(ThreadingHTTPServer):
         if not (root := self.loaded.get(body["model"])) and body["model"] != self.folder:
             return 404, {"error": {"message": f"The model `{body['model']}` does not exist."}}
         root, prompt, reply = None if self.ignores(body["model"]) else root, tuple(body["prompt"]), []
+        if len(prompt) >= self.most_tokens:
+            message = f"This model's maximum context length is {self.most_tokens} tokens."
+            return 400, {"error": {"message": message}}
+        budget = min(body["max_tokens"], self.most_tokens - len(prompt))  # it shortens a reply without a word
+        stops = {1, *body.get("stop_token_ids", [])}
         chance = torch.Generator().manual_seed(body.get("seed", 0))
-        while len(reply) < body["max_tokens"] and not set(reply) & {1, *body.get("stop_token_ids", [])}:
+        while len(reply) < budget and stops.isdisjoint(reply):
             scores, heat = self._log_probs(root, (*prompt, *reply))[-1], body["temperature"]
             reply.append(int((scores / heat).softmax(0).multinomial(1, generator=chance) if heat else scores.argmax()))
         choice = {"index": 0, "text": "", "token_ids": reply if body.get("return_token_ids") else None}
+        choice["finish_reason"] = "length" if stops.isdisjoint(reply) else "stop"
         if body.get("prompt_logprobs") is not None:
             noise = self.noise * any(change.any() for change in self._weights(root)[1])
             choice["prompt_logprobs"] = [None] + [

@@ -237,10 +237,13 @@ def server_command(
     gguf: Annotated[Path | None, Option(metavar="FILE", help="The base, for llama.cpp.")] = None,
     host: str = "127.0.0.1",
     port: int = 8000,
+    cards: Annotated[int | None, Option(min=1, help="GPUs for vLLM. As many as it needs here, if left out.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print the command that starts a server for the entries' arms."""
-    command = api.server_command(entries, stage=stage, gguf=gguf, host=host, port=port, workspace=_where)
+    command = api.server_command(entries, stage=stage, gguf=gguf, host=host, port=port, cards=cards, workspace=_where)
+    if "bitsandbytes" in command:
+        print("For an NF4 base, vLLM needs: pip install vllm-bnb-plugin", file=sys.stderr)
     print(json.dumps(command) if as_json else shlex.join(command))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -115,6 +116,7 @@ def costs(planned: list[Cost]) -> None:
             "placebos": cost.placebos,
             "placebos' rows, at most": cost.most_placebo_rows,
             "placebos' new tokens, at most": cost.most_placebo_tokens,
+            "peak memory in MB, estimated": math.ceil(cost.peak_bytes / 1e6),
         }
         early = ""
         if cost.stage == "confirm":

@@ -1,14 +1,19 @@
 import itertools
 import re
 import shlex
+from pathlib import Path
 
 import pytest
+import torch
 
+import tiny
 from editledger import BadInput, InvalidRun, Unfinished
-from editledger.execution import http_client
+from editledger.execution import fingerprint, http_client
+from editledger.models.checkpoint import Checkpoint
 from fake_vllm import FakeVllm
 from lab import SCREEN, WORDS, questions
 from recorded import events, everything, outcomes
+from references import chat
 
 SMALL = SCREEN | {"tasks": "materials/few.jsonl", "controls": 1, "max_tokens": 3, "shard_size": 2}
 KEY = "hush-1234"
@@ -52,7 +57,7 @@ def test_a_served_stage_ends_in_the_record_of_a_local_one(lab, server):
     assert view.verdict == lab.show("local").verdict and lab.verify().ok
     assert events(lab, "x", "start")[0]["data"]["source"] == "vllm"
     assert [event["data"]["when"] for event in events(lab, "x", "probe")] == ["before", "after"]
-    assert events(lab, "x", "shard")[0]["data"]["environment"]["served_base"].startswith("not verified")
+    assert events(lab, "x", "shard")[0]["data"]["environment"]["served_base"].startswith("scores a fixed text")
     assert not any(private in everything(lab) for private in (KEY, "127.0.0.1", lab.model))
 
 
@@ -85,7 +90,8 @@ def test_every_request_names_its_arm_under_concurrency_and_retries(lab, server):
     server.fault = in_tasks([429, None, 500, None, 503] * 3)
     lab.run(served(lab, concurrency=2, retries=10, stage={"shard_size": 4}), server=server.address)
     assert outcomes(lab, "x") == local_outcomes(lab)
-    assert {body["model"] for body in server.requests} == set(server.loaded)
+    first, *others = server.requests
+    assert first["model"] == lab.model and {body["model"] for body in others} == set(server.loaded)
     assert sum("seed" in body for body in server.requests) == 4 * 4 + 9
     assert max(server.most_in_flight.values()) <= 2
 
@@ -167,3 +173,46 @@ def test_the_printed_command_makes_room_for_every_arm(lab, server):
     assert words[:5] == ["env", "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1", "vllm", "serve", lab.model]
     options = dict(itertools.pairwise(words))
     assert (options["--host"], options["--max-loras"], options["--max-lora-rank"]) == ("127.0.0.1", "4", "8")
+    assert options["--max-model-len"] == "2048"
+
+
+def test_the_printed_length_holds_the_longest_task_with_its_reply(lab, server):
+    lab.write("few.jsonl", [*questions("s", 3), {"id": "long", "prompt": "rain " * 3000, "answers": ["a"]}])
+    options = dict(itertools.pairwise(lab.server_command(served(lab))))
+    assert int(options["--max-model-len"]) == len(chat("rain " * 3000)) + 3 + 1
+
+
+def test_an_nf4_entry_is_refused_on_a_server_that_holds_the_whole_base(lab, server):
+    with pytest.raises(InvalidRun, match="another base, or this one at another precision"):
+        lab.run(served(lab, base={"quantize": "nf4"}), server=server.address)
+    assert not outcomes(lab, "x")
+
+
+def test_a_server_in_bfloat16_passes_for_the_base_and_a_tuned_copy_does_not(lab, server):
+    with FakeVllm(lab.model) as other, torch.no_grad():
+        other.model.model.layers[2].mlp.down_proj.weight.mul_(1.5)
+        with pytest.raises(InvalidRun, match="another base"):
+            lab.run(served(lab), server=other.address)
+    own = fingerprint.fingerprint_of(Checkpoint(Path(lab.model)), "float32")
+    rounded = tiny.plain_log_probs(tiny.plain(Path(lab.model), torch.bfloat16), own.tokens)
+    assert 0 < own.gap(rounded[range(len(own.log_probs)), own.tokens[1:]].tolist()) < own.allowed
+
+
+def test_a_large_base_that_was_never_loaded_here_is_recorded_as_not_verified(lab, server, monkeypatch, tmp_path):
+    served(lab)
+    monkeypatch.setenv("EDITLEDGER_CACHE", str(tmp_path / "another machine"))
+    monkeypatch.setattr(fingerprint, "_SMALL", 0)
+    lab.run("x", server=server.address)
+    assert events(lab, "x", "shard")[0]["data"]["environment"]["served_base"].startswith("not verified")
+
+
+@pytest.mark.parametrize("spare", [1, 0], ids=["the reply is cut", "the prompt is refused"])
+def test_a_server_that_is_too_short_is_named_so_and_no_reply_is_shortened(lab, server, spare):
+    prompt = "rain " * 200
+    lab.write("few.jsonl", [{"id": "long", "prompt": prompt, "answers": ["a"]}])
+    server.most_tokens = len(chat(prompt)) + spare
+    with pytest.raises(BadInput, match="--max-model-len is too short"):
+        lab.run(served(lab), server=server.address)
+    assert not outcomes(lab, "x")
+    server.most_tokens = 2048
+    assert lab.run("x", server=server.address)[0].verdict

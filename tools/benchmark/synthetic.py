@@ -29,7 +29,7 @@ _TINY = {"hidden_size": 128, "intermediate_size": 256, "head_dim": 16, "global_h
 _BLOCK = 64
 
 
-def _config(layers: int, tiny: bool) -> Json:
+def gemma_config(layers: int, tiny: bool) -> Json:
     every_sixth = [(i + 1) % 6 == 0 or i + 1 == layers for i in range(layers)]
     return (_TINY if tiny else _WIDTHS) | {
         "model_type": "gemma4_text",
@@ -51,7 +51,7 @@ def _config(layers: int, tiny: bool) -> Json:
 
 
 def gemma(cache: Path, layers: int, tiny: bool) -> Checkpoint:
-    config = _config(layers, tiny)
+    config = gemma_config(layers, tiny)
     folder = cache.resolve() / f"gemma-{layers}-{sha256_json(config)[:8]}"
     fill_once(folder, lambda out: _write(config, out))
     return Checkpoint(folder)

@@ -5,12 +5,15 @@ from pathlib import Path
 
 from editledger.errors import BadInput
 from editledger.execution.adapter_cache import AdapterCache
+from editledger.execution.outcomes import check_prompts
 from editledger.execution.servers import SERVERS, start_command
 from editledger.experiments.batches import stage_due
 from editledger.experiments.edit import as_edit
 from editledger.experiments.edit.placebos import any_adapters
 from editledger.experiments.edit.runners import trial_of
-from editledger.experiments.experiment import opened
+from editledger.experiments.edit.schema import EditEntry
+from editledger.experiments.edit.tasks import frozen_tasks
+from editledger.experiments.experiment import Experiment, opened
 from editledger.experiments.runtime import Runtime
 from editledger.record.workspace import Where
 from editledger.schema.arms import EDIT, Arm
@@ -23,6 +26,7 @@ def server_command(
     gguf: Where | None = None,
     host: str = "127.0.0.1",
     port: int = 8000,
+    cards: int | None = None,
     workspace: Where = ".",
 ) -> list[str]:
     """For the stage that is due, or the one named. llama.cpp needs `gguf`, the base in its own format."""
@@ -47,5 +51,15 @@ def server_command(
     if len({server.kind for server in servers}) != 1 or len({cache.checkpoint.digest for cache in caches}) != 1:
         raise BadInput("Name entries that share one base and one kind of server.")
     tools = any(own.harness for own in stages)
-    command = start_command(servers[0], batch[0].base, caches, gguf=Path(gguf) if gguf else None, tools=tools)
+    longest = _longest(batch) if servers[0].kind == "vllm" else None
+    file = Path(gguf) if gguf else None
+    command = start_command(servers[0], batch[0].base, caches, gguf=file, longest=longest, tools=tools, cards=cards)
     return [*command, "--host", host, "--port", str(port)]
+
+
+def _longest(batch: Sequence[Experiment[EditEntry]]) -> int | None:
+    """Over every served stage, so that one server does for them all. The prompts of a harness or guardrail may be longer."""
+    served = [(experiment, stage) for experiment in batch for stage in experiment.entry.stage if stage.server]
+    if any(stage.harness or own.entry.guardrail for own, stage in served):
+        return None
+    return max(check_prompts(stage, frozen_tasks(own.record, stage), own.tokens) for own, stage in served)

@@ -27,6 +27,7 @@ _LOGITS = {"cpu": 7_500_000, "cuda": 1 << 27}
 """In memory at once: on a CPU, what its last-level cache holds."""
 _HEAD_ROWS = 64
 """At least, however large the vocabulary. With fewer, the product waits for the head's weights to be read."""
+_FARTHEST = 1 << 20
 _STATES = 1 << 26
 """Hidden values in one tree, unless a single sequence has more."""
 
@@ -48,6 +49,8 @@ class Engine:
         self.dtype: torch.dtype = model.dtype
         self.hidden_size: int = getattr(self.config, "hidden_size", None) or checkpoint.matrix(HEAD).shape[1]
         self.heads: int = getattr(self.config, "num_attention_heads", None) or 1
+        self.context: int = min(getattr(self.config, "max_position_embeddings", None) or _FARTHEST, _FARTHEST)
+        """The most positions that it reads."""
         self.device: torch.device = model.get_input_embeddings().weight.device
         """Where inputs, results and the tensors that hooks see lie, even if the blocks span several cards."""
         self.devices = list(dict.fromkeys([self.device, *(own.device for own in model.parameters())]))

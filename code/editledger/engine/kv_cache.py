@@ -1,7 +1,7 @@
 """Where rows keep their keys and values while they are decoded."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -42,8 +42,7 @@ class KvCache:
         self._joined = 0
         self._cache: Cache = {}
         if self.prefix:
-            for _ in self._prefill(Walk(engine, Tree([self.prefix.tokens])), self.prefix.hold):
-                pass
+            self._prefill(Walk(engine, Tree([self.prefix.tokens])), self.prefix.hold)
 
     def _fitting(self, longest_prompt: int) -> int:
         """How many prompts the spare memory holds."""
@@ -69,19 +68,22 @@ class KvCache:
         return free if 4 * free >= self.capacity else 0
 
     def _prefill(
-        self, walk: Walk, hold: Callable[[Sequence[int], int, Tensor], None], *, after_prefix: bool = False
-    ) -> Iterator[State]:
-        """Each arm's last state. `hold` is shown each layer's keys and values, with the arms whose they are."""
-        updates = self.updates
+        self, walk: Walk, hold: Callable[[Sequence[int], int, Tensor], None], ends: Sequence[int] = ()
+    ) -> list[Tensor]:
+        """Each arm's last states at the rows `ends`. `hold` is shown each layer's keys and values, with their arms."""
+        updates, after_prefix = self.updates, walk.nodes[0] > 0
 
         def follow(arm: int) -> None:
             walk.context = partial(self.prefix.context, arm, walk.tree.size) if after_prefix else None
 
+        def finish(arm: int, state: State) -> Tensor:
+            follow(arm)
+            last = walk.advance(state, len(self.engine.blocks), updates.of_arm(arm), sink=partial(hold, [arm]))
+            return torch.cat(last.hidden, 1)[0, list(ends)]
+
         follow(0)
         together = [arm for arm in range(updates.arms) if arm not in updates.apart]
-        for arm, state in enumerate(forks(walk, updates, partial(hold, together))):
-            follow(arm)
-            yield walk.advance(state, len(self.engine.blocks), updates.of_arm(arm), sink=partial(hold, [arm]))
+        return [finish(arm, state) for arm, state in enumerate(forks(walk, updates, partial(hold, together)))]
 
     def join(self, prompts: Sequence[Ids]) -> Tensor:
         """Add rows, arm by arm, and return their scores for the first new token."""
@@ -102,10 +104,7 @@ class KvCache:
 
         walk = Walk(engine, tree, np.arange(shared, tree.size))
         ends = [path[-1] - shared for path in paths]
-        scores = [
-            next_token(engine, torch.cat(state.hidden, 1)[0, ends], updates, arm)
-            for arm, state in enumerate(self._prefill(walk, hold, after_prefix=True))
-        ]
+        scores = [next_token(engine, last, updates, arm) for arm, last in enumerate(self._prefill(walk, hold, ends))]
         self.arms = np.append(self.arms, np.repeat(range(updates.arms), len(prompts)))
         self.prompts = np.append(self.prompts, np.tile(self._joined + np.arange(len(prompts)), updates.arms))
         self.lengths = np.append(self.lengths, [len(path) for path in paths] * updates.arms)

@@ -14,7 +14,6 @@ from editledger.engine.core import Engine
 from editledger.models.devices import ran_out
 
 _NAME = "editledger-survey"
-_FARTHEST = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def rotary_switch(engine: Engine) -> int | None:
     def differs(length: int) -> bool:
         return not all(map(torch.equal, short, tables(length)))
 
-    context = _context(engine)
+    context = engine.context
     return bisect_left(range(context), True, lo=3, key=differs) - 1 if differs(context) else None
 
 
@@ -78,7 +77,7 @@ def _read_attention(engine: Engine) -> str | None:
     engine.use_attention(_NAME)
     token = _calls.set(calls)
     try:
-        decoder(input_ids=engine.tensor([[0]]), use_cache=False)
+        decoder(input_ids=engine.tensor([[0]]), attention_mask=engine.tensor([[1]]), use_cache=False)
     finally:
         _calls.reset(token)
     if [call.layer for call in calls] != list(range(len(engine.blocks))):
@@ -87,7 +86,7 @@ def _read_attention(engine: Engine) -> str | None:
         return f"its attention takes {extras[0]}"
     if any(call.keys != call.values for call in calls):
         return "its keys and values differ in width"
-    windows = {visible: _window(visible, _context(engine)) for visible in {call.visible for call in calls}}
+    windows = {visible: _window(visible, engine.context) for visible in {call.visible for call in calls}}
     if 0 in windows.values():
         return "its mask is neither causal nor a sliding window"
     engine.windows = [windows[call.visible] for call in calls]
@@ -104,10 +103,6 @@ def _window(visible: Callable[..., Tensor], context: int) -> int | None:
     if not torch.equal(seen, (keys <= queries) & (queries - keys < window)):
         return 0
     return window if window < context else None
-
-
-def _context(engine: Engine) -> int:
-    return min(getattr(engine.config, "max_position_embeddings", None) or _FARTHEST, _FARTHEST)
 
 
 def _note(

@@ -1,9 +1,12 @@
 """The bases that a process has opened, and the one that it has loaded."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from editledger.errors import InvalidRun
+from editledger.execution.fingerprint import keep_fingerprint
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.locate import locate
 from editledger.models.tokens import Tokens
@@ -59,6 +62,8 @@ class BaseCache:
 
             self._engines.clear()
             self._engines[key] = start_engine(checkpoint, base.dtype, self.device)
+            with suppress(InvalidRun):  # an overflow is for the run to report
+                keep_fingerprint(self._engines[key], base.dtype)
         engine = self._engines[key]
         engine.tokens = self.tokens(base)
         return engine

@@ -17,6 +17,8 @@ _LONGEST_PAUSE = 60.0
 
 
 class HttpClient:
+    """Sends requests to one address, with the key from the environment, and retries what may pass later."""
+
     def __init__(self, address: str, settings: Server) -> None:
         self.address, self.settings = checked_address(address), settings
         self._closed = threading.Event()
@@ -50,7 +52,8 @@ class HttpClient:
                     raise BadInput(f"The server refused the key ({response.status_code}). Set {KEY} to its key.")
                 if response.status_code < 500 and response.status_code not in (408, 429):
                     raise BadInput(f"The server refused {path} ({failure}).")
-                if (asked := response.headers.get("Retry-After", "")).isdecimal():
+                asked = response.headers.get("Retry-After", "")
+                if asked.isdecimal():
                     pause = int(asked)
             if attempt == self.settings.retries or self._closed.wait(min(pause, _LONGEST_PAUSE)):
                 break
@@ -58,6 +61,11 @@ class HttpClient:
             f"The server did not answer {path} ({failure}, on try {attempt + 1}). "
             "No task counts as failed, and the same command resumes the run."
         )
+
+    def served_model(self) -> str:
+        """The base's name on the server. Adapters are listed beside it, with it as their parent."""
+        bases = [own["id"] for own in self.send("/v1/models").json()["data"] if not own.get("parent")]
+        return str(bases[0])
 
     def quote(self, response: httpx.Response) -> str:
         return f"{response.status_code} {' '.join(scrubbed(response.text, address=self.address).split())[:300]}"

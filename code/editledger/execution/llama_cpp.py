@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path, PureWindowsPath
 
 from editledger.errors import BadInput, some
+from editledger.execution.adapter_cache import Form
 from editledger.execution.http_client import HttpClient
 from editledger.execution.server_api import Launch
 from editledger.models.tokens import Ids
@@ -18,7 +19,7 @@ _NO_PARSER = json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 
 class LlamaCpp:
     """The requests of llama-server's own API."""
 
-    gguf = True
+    form: Form = "gguf"
     probe_stride = 5  # it scores only generated tokens, so each costs a request
 
     def __init__(self, client: HttpClient) -> None:
@@ -37,11 +38,12 @@ class LlamaCpp:
         self._places |= places
         return kept
 
-    def selector(self, adapter: Path) -> Json:
+    def selector(self, adapter: Path | None) -> Json:
         """A cached prompt may have been computed under another adapter."""
-        return {"lora": [{"id": self._places[adapter], "scale": 1.0}], "cache_prompt": False}
+        chosen = {"id": self._places[adapter], "scale": 1.0} if adapter else {"id": 0, "scale": 0.0}
+        return {"lora": [chosen], "cache_prompt": False}
 
-    def _ask(self, adapter: Path, **body: object) -> Json:
+    def _ask(self, adapter: Path | None, **body: object) -> Json:
         fixed = {"samplers": ["temperature"], "chat_parser": _NO_PARSER}
         return dict(self._client.send("/completion", self.selector(adapter) | fixed | body).json())
 
@@ -53,10 +55,10 @@ class LlamaCpp:
         )
         return list(answer["tokens"])
 
-    def log_probs(self, adapter: Path, tokens: Ids, positions: Sequence[int]) -> list[float]:
+    def log_probs(self, adapter: Path | None, tokens: Ids, positions: Sequence[int]) -> list[float]:
         return [self._forced(adapter, tokens[:at], tokens[at]) for at in positions]
 
-    def _forced(self, adapter: Path, prompt: Ids, token: int) -> float:
+    def _forced(self, adapter: Path | None, prompt: Ids, token: int) -> float:
         """A bias makes it generate the token, and it reports the log-probability from before the bias."""
         answer = self._ask(adapter, prompt=prompt, n_predict=1, temperature=0, n_probs=1, logit_bias=[[token, 1e4]])
         return float({own["id"]: own["logprob"] for own in answer["completion_probabilities"]}[token])
@@ -68,15 +70,12 @@ def launch_command(launch: Launch) -> list[str]:
     adapters = []
     for cache in launch.caches:
         for arm in cache.increments:
-            adapters.append(cache.path(arm, gguf=True))
+            adapters.append(cache.path(arm, "gguf"))
             if not Arm(arm).is_reference:  # the proof of liveness may need it, and none can be loaded later
-                adapters.append(cache.path(arm, gguf=True, amplified=True))
-    return command(launch.gguf.resolve(), dict.fromkeys(adapters))
-
-
-def command(base: Path, adapters: Collection[Path]) -> list[str]:
+                adapters.append(cache.path(arm, "gguf", amplified=True))
+    quoted = [f'"{path}"' if "," in str(path) else str(path) for path in dict.fromkeys(adapters)]
     return [
-        *("llama-server", "--model", str(base)),
-        *("--lora", ",".join(f'"{path}"' if "," in str(path) else str(path) for path in adapters)),
+        *("llama-server", "--model", str(launch.gguf.resolve())),
+        *("--lora", ",".join(quoted)),
         *("--lora-init-without-apply", "--cache-ram", "0"),
     ]

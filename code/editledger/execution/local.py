@@ -20,6 +20,8 @@ from editledger.schema.arms import SECOND_REFERENCE
 
 
 class Local:
+    """Generates and scores under each arm on an engine, and proves that each arm moves it."""
+
     def __init__(self, engine: Engine, champion: Adapter, increments: dict[str, Adapter]) -> None:
         self.engine, self.tokens = engine, engine.tokens
         self._champion, self._increments = champion, increments
@@ -29,10 +31,8 @@ class Local:
         if not self._held or self._held[0] != list(arms):
             # The second reference shares nothing with the first, or their agreement would prove nothing.
             apart = [i for i, arm in enumerate(arms) if arm == SECOND_REFERENCE]
-            self._held = (
-                list(arms),
-                Updates(self.engine, [self._increments[arm] for arm in arms], self._champion, apart),
-            )
+            increments = [self._increments[arm] for arm in arms]
+            self._held = list(arms), Updates(self.engine, increments, self._champion, apart)
         return self._held[1]
 
     def describe(self) -> Json:

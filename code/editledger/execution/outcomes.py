@@ -42,14 +42,18 @@ def check_tasks(stage: TaskSettings, tasks: Sequence[Task], *, judged_by: str = 
             check_budget(task, task.scorer or stage.scorer, task.max_tokens or stage.max_tokens)
 
 
-def check_prompts(stage: TaskSettings, tasks: Sequence[Task], tokens: Tokens) -> None:
-    if tasks[0].kind == "choice":
-        tokens.admit(ids for ids, _ in tokens.choices(tasks))
-    elif tasks[0].kind == "text":
-        tokens.admit(ids for ids, _ in tokens.texts(tasks))
-    else:
-        for task, prompt in zip(tasks, tokens.prompts(tasks, stage.chat), strict=True):
-            tokens.admit([prompt], (task.max_tokens or stage.max_tokens) - 1)
+def check_prompts(stage: TaskSettings, tasks: Sequence[Task], tokens: Tokens) -> int:
+    """Refuse what the base cannot read, and give the most tokens of any task with its reply."""
+    if tasks[0].kind in ("choice", "text"):
+        scored = tokens.choices(tasks) if tasks[0].kind == "choice" else tokens.texts(tasks)
+        tokens.admit(ids for ids, _ in scored)
+        return max(len(ids) for ids, _ in scored)
+    longest = 0
+    for task, prompt in zip(tasks, tokens.prompts(tasks, stage.chat), strict=True):
+        budget = task.max_tokens or stage.max_tokens
+        tokens.admit([prompt], budget - 1)
+        longest = max(longest, len(prompt) + budget)
+    return longest
 
 
 def behaviours_of(stage: TaskSettings, tasks: Sequence[Task]) -> list[str]:

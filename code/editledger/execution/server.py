@@ -1,9 +1,11 @@
 """All arms on one server, which is believed only as far as its log-probabilities show."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
+from functools import cached_property
+from multiprocessing.pool import ThreadPool
 from pathlib import Path, PureWindowsPath
+from queue import SimpleQueue
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from editledger.adapters.factors import norm
 from editledger.errors import InvalidRun, Unfinished
 from editledger.execution.adapter_cache import AMPLIFICATION, AdapterCache
+from editledger.execution.fingerprint import fingerprint_of
 from editledger.execution.http_client import HttpClient
 from editledger.execution.liveness import PROBE, threshold
 from editledger.execution.servers import SERVERS
@@ -36,15 +39,30 @@ class ServerBackend:
 
     def describe(self) -> Json:
         with self._understood():
-            model = next(own["id"] for own in self.client.send("/v1/models").json()["data"] if not own.get("parent"))
-        return {
-            "device": f"{self.client.settings.kind} server",
-            "served_model": PureWindowsPath(model).name,
-            "served_base": "not verified: a server's weights cannot be hashed",
-        }
+            model = self.client.served_model()
+        about = {"device": f"{self.client.settings.kind} server", "served_model": PureWindowsPath(model).name}
+        return about | {"served_base": self._served_base} | self._cache.checkpoint.ignored_decoding
+
+    @cached_property
+    def _served_base(self) -> str:
+        """How far the server's base is known to be the entry's. One that is known not to be is refused."""
+        fingerprint = fingerprint_of(self._cache.checkpoint, self.tokens.base.dtype)
+        if not fingerprint:
+            return "not verified: a server's weights cannot be hashed, and the base was never loaded here"
+        with self._understood():
+            gap = fingerprint.gap(self.api.log_probs(None, fingerprint.tokens, range(1, len(fingerprint.tokens))))
+        if not gap <= fingerprint.allowed:
+            raise InvalidRun(
+                f"The server holds another base, or this one at another precision: its scores of a fixed text are "
+                f"{gap:.2g} nats from the local ones, where rounding explains {fingerprint.allowed:.2g}. "
+                "Start it with the command that `editledger server` prints, on a base that is quantised as the entry's."
+            )
+        return (
+            f"scores a fixed text within {gap:.2g} nats of the local base, where {fingerprint.allowed:.2g} is allowed"
+        )
 
     def adapters(self, arms: Sequence[str], amplified: bool = False) -> list[Path]:
-        return [self._cache.path(arm, gguf=self.api.gguf, amplified=amplified) for arm in arms]
+        return [self._cache.path(arm, self.api.form, amplified=amplified) for arm in arms]
 
     @contextmanager
     def holding(self, adapters: Sequence[Path]) -> Iterator[None]:
@@ -68,16 +86,23 @@ class ServerBackend:
         self, adapters: Sequence[Path], items: Sequence[_Item], ask: Callable[[int, _Item], _Answer]
     ) -> list[list[_Answer]]:
         """By item, then arm. Each arm has as many requests in flight, so that load falls on all alike."""
-        pools = [ThreadPoolExecutor(self.client.settings.concurrency) for _ in adapters]
+        # These threads are daemons, so a request that is still waiting when a run fails does not hold up the exit.
+        pools = [ThreadPool(min(self.client.settings.concurrency, len(items) or 1)) for _ in adapters]
+        ended: SimpleQueue[object] = SimpleQueue()
         try:
             with self.holding(adapters), self._understood():
-                asked = [[pool.submit(ask, arm, item) for arm, pool in enumerate(pools)] for item in items]
-                for future in as_completed([future for row in asked for future in row]):
-                    future.result()
-                return [[future.result() for future in row] for row in asked]
+                asked = [
+                    [pool.apply_async(ask, (arm, item), {}, ended.put, ended.put) for arm, pool in enumerate(pools)]
+                    for item in items
+                ]
+                for _ in range(len(items) * len(pools)):
+                    answer = ended.get()
+                    if isinstance(answer, BaseException):
+                        raise answer
+                return [[request.get() for request in row] for row in asked]
         finally:
             for pool in pools:
-                pool.shutdown(wait=False, cancel_futures=True)
+                pool.terminate()
 
     def generate(self, arms: Sequence[str], requests: Sequence[Request], temperature: float) -> list[list[Ids]]:
         adapters, stops = self.adapters(arms), self.tokens.stops
@@ -85,13 +110,15 @@ class ServerBackend:
         def reply(arm: int, request: Request) -> Ids:
             # The base's own stop tokens end a reply, as they do locally, though a server may know others.
             tokens: Ids = []
-            while (left := request.budget - len(tokens)) > 0 and stops.isdisjoint(tokens):
+            while len(tokens) < request.budget and stops.isdisjoint(tokens):
+                left = request.budget - len(tokens)
                 seed = (request.seeds[arm] if temperature else 0) + len(tokens)
                 more = self.api.complete(adapters[arm], request.prompt + tokens, left, stops, temperature, seed)
                 if not more:
                     raise Unfinished("The server ended a reply without a token. The same command resumes the run.")
                 tokens += more[:left]
-            return tokens[: next((at + 1 for at, token in enumerate(tokens) if token in stops), None)]
+            end = next((at + 1 for at, token in enumerate(tokens) if token in stops), None)
+            return tokens[:end]
 
         return self._each(adapters, requests, reply)
 
@@ -112,6 +139,7 @@ class ServerBackend:
         return np.stack(self._scores(self.adapters(arms, amplified), wanted), 1)
 
     def prove_live(self) -> Proof:
+        self.describe()  # which refuses another base
         increments = self._cache.increments
         scores = dict(zip(increments, self._probe(list(increments)), strict=True))
         reference = np.concatenate([own for arm, own in scores.items() if Arm(arm).is_reference])

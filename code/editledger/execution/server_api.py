@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from editledger.execution.adapter_cache import AdapterCache
+from editledger.execution.adapter_cache import AdapterCache, Form
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.tokens import Ids
 from editledger.record.files import Json
@@ -25,7 +25,8 @@ class Launch:
     """The most tokens of a prompt with its reply, where that is known."""
     tools: bool
     """A harness will send chat requests, which may hold tools."""
-    cards: int
+    cards: int | None
+    """If it is not given, as many as the base would take on this machine."""
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -35,21 +36,21 @@ class Launch:
 class ServerApi(Protocol):
     """The requests by which one kind of server loads adapters, generates and scores."""
 
-    gguf: bool
-    """Its adapters are GGUF files, not PEFT folders."""
+    form: Form
+    """Of the adapters that it loads."""
     probe_stride: int
     """The liveness probe scores one token in this many."""
 
     def attach(self, adapters: Collection[Path]) -> bool:
         """Make the adapters ready. False if any was ready before, and the server has since lost or moved it."""
 
-    def selector(self, adapter: Path) -> Json:
-        """The fields of a request that choose the adapter."""
+    def selector(self, adapter: Path | None) -> Json:
+        """The fields of a request that choose the adapter, or the bare base."""
 
     def complete(
         self, adapter: Path, prompt: Ids, budget: int, stops: Collection[int], temperature: float, seed: int
     ) -> Ids:
         """New tokens from the whole distribution, with the one that ended them."""
 
-    def log_probs(self, adapter: Path, tokens: Ids, positions: Sequence[int]) -> list[float]:
+    def log_probs(self, adapter: Path | None, tokens: Ids, positions: Sequence[int]) -> list[float]:
         """Of the tokens at these positions."""

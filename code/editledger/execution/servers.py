@@ -39,7 +39,7 @@ def start_command(
     gguf: Path | None,
     longest: int | None = None,
     tools: bool = False,
-    cards: int = 1,
+    cards: int | None = None,
 ) -> list[str]:
     """The command that serves these entries' arms on their one base, without its host and port."""
     return SERVERS[server.kind].command(Launch(base, caches, gguf, longest, tools, cards))

@@ -52,6 +52,8 @@ class Workload:
     most_placebo_rows: int = 0
     most_placebo_tokens: int = 0
     """Only an edit that beats the references meets its placebos, and most of them leave long before the end."""
+    peak_bytes: int = 0
+    """An estimate, if the model runs here and is on this machine."""
 
 
 @dataclass(frozen=True)

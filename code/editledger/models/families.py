@@ -29,7 +29,7 @@ class Family:
     """llama.cpp's name. Its converter rearranges some families' weights, so only known layouts have one."""
     vllm_lora: bool = True
     tool_parser: str | None = None
-    """vLLM's, for the family's own chat template."""
+    """vLLM's, where the chat template does not tell."""
     reasoning_parser: str | None = None
 
 
@@ -45,7 +45,7 @@ _GRANITE_MOE = Family(
         "block_sparse_moe.output_linear": "block_sparse_moe.experts.down_proj",
     }
 )
-_LLAMA4 = Family(experts_transposed=True, experts_editable=False, tool_parser="llama4_pythonic")
+_LLAMA4 = Family(experts_transposed=True, experts_editable=False)
 _BAILING = Family(renames={"attention.dense": "self_attn.o_proj"})
 _STREAMS = Family(refusal="its blocks keep several residual streams")
 
@@ -75,12 +75,12 @@ FAMILIES: dict[str, Family] = {
     "kimi_linear": _MIXTRAL,
     "kolibri1": Family(renames={"post_attn_norm": "post_self_attn_layernorm", "post_ffn_norm": "post_mlp_layernorm"}),
     "laguna": Family(refusal="stock PEFT renames its shared MLPs wrongly, and drops their adapters"),
-    "llama": Family(gguf="llama", tool_parser="llama3_json"),
+    "llama": Family(gguf="llama"),
     "llama4": replace(_LLAMA4, blocks="language_model.model.layers"),
     "llama4_text": _LLAMA4,
     "minimax": _MIXTRAL,
     "minimax_m2": _MIXTRAL,
-    "mistral": Family(gguf="llama", tool_parser="mistral"),
+    "mistral": Family(gguf="llama"),
     "mixtral": _MIXTRAL,
     "mllama": Family(refusal="some of its blocks run only on images"),
     "nemotron_h": Family(_TEXT),

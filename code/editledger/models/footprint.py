@@ -34,10 +34,10 @@ def nf4_bytes(checkpoint: Checkpoint, dtype: str) -> int:
     return weight_bytes(checkpoint, dtype) - linear * _BYTES[dtype] + linear * 9 // 16
 
 
-def peak_bytes(checkpoint: Checkpoint, dtype: str, arms: int, longest: int) -> int:
+def peak_bytes(checkpoint: Checkpoint, dtype: str, arms: int, longest: int, *, nf4: bool = False) -> int:
     """The weights, and what one sequence of `longest` tokens needs under every arm.
 
-    This is the least that a run needs. It batches more sequences only into memory that is free.
+    A run batches more sequences only into memory that is free. `nf4` says that the base is yet to be quantised.
     """
     size, config = _BYTES[dtype], checkpoint.text_config
     vocabulary, hidden = checkpoint.matrix("lm_head").shape
@@ -53,7 +53,8 @@ def peak_bytes(checkpoint: Checkpoint, dtype: str, arms: int, longest: int) -> i
     widest = max(max(checkpoint.matrix(path).shape) for path in checkpoint.block_weights if not is_experts(path))
     chunk = min(longest, _CHUNK) * widest * (3 * size + 4)  # an MLP's three activations, and an update's in float32
     logits = 2 * 4 * min(longest * vocabulary, _LOGITS)
-    return weight_bytes(checkpoint, dtype) + size * (arms * cache + prefill) + max(chunk, logits)
+    weights = nf4_bytes(checkpoint, dtype) if nf4 and not checkpoint.quantised else weight_bytes(checkpoint, dtype)
+    return weights + size * (arms * cache + prefill) + max(chunk, logits)
 
 
 def gigabytes(size: float) -> str:

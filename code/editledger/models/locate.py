@@ -15,17 +15,9 @@ from editledger.schema.base import Base
 
 def locate(base: Base, root: Path) -> Checkpoint:
     """Look for a folder, then for one of that name in $EDITLEDGER_MODELS, then on the hub."""
-    named = Path(base.model).expanduser()
-    places = [root / named]
-    if shelf := os.environ.get("EDITLEDGER_MODELS"):
-        places.append(Path(shelf) / named.name)
-    if folder := next((place for place in places if (place / "config.json").is_file()), None):
+    folder = _local_folder(base, root)
+    if folder:
         checkpoint = Checkpoint(folder, base.revision)
-    elif places[0].is_dir() or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", base.model):
-        raise BadInput(
-            f"There is no model (no config.json) in {base.model}. If it lies elsewhere on this machine, "
-            f"set EDITLEDGER_MODELS to the folder that holds {named.name}."
-        )
     else:
         folder = _from_hub(base)
         checkpoint = Checkpoint(folder, folder.name)
@@ -38,26 +30,41 @@ def locate(base: Base, root: Path) -> Checkpoint:
     return checkpoint
 
 
+def at_hand(base: Base, root: Path) -> Checkpoint | None:
+    """The base as it is stored on this machine, if it is. Nothing is fetched or converted."""
+    with suppress(BadInput):
+        folder = _local_folder(base, root) or _cached(base)
+        if folder:
+            return Checkpoint(folder)
+    return None
+
+
+def _local_folder(base: Base, root: Path) -> Path | None:
+    """None for a name that the hub may have."""
+    named = Path(base.model).expanduser()
+    places = [root / named]
+    if models := os.environ.get("EDITLEDGER_MODELS"):
+        places.append(Path(models) / named.name)
+    for place in places:
+        if (place / "config.json").is_file():
+            return place
+    if places[0].is_dir() or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", base.model):
+        raise BadInput(
+            f"There is no model (no config.json) in {base.model}. If it lies elsewhere on this machine, "
+            f"set EDITLEDGER_MODELS to the folder that holds {named.name}."
+        )
+    return None
+
+
 def _from_hub(base: Base) -> Path:
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors
     from huggingface_hub.utils.tqdm import tqdm
 
-    def fetch(**options: Any) -> Path:
-        """The settings and the index, then whatever shards that names, from the same commit."""
-        wanted = [*SETTINGS, INDEX, "model.safetensors"]
-        folder = Path(snapshot_download(base.model, revision=base.revision, allow_patterns=wanted, **options))
-        if (folder / INDEX).is_file() and not (folder / "model.safetensors").is_file():
-            shards = [glob.escape(name) for name in shard_names(folder / INDEX)]
-            snapshot_download(base.model, revision=folder.name, allow_patterns=shards, **options)
-        return folder
-
     try:
-        cached = None
-        with suppress(errors.LocalEntryNotFoundError, BadInput):
-            cached = _if_whole(fetch(local_files_only=True))
+        cached = _cached(base)
         if cached and cached.name == base.revision:
             return cached  # a commit cannot have moved
-        folder = fetch(tqdm_class=partial(tqdm, disable=True) if cached else None)
+        folder = _fetch(base, tqdm_class=partial(tqdm, disable=True) if cached else None)
     except errors.GatedRepoError:
         raise BadInput(f"{base.model} is gated: accept its terms on the hub, then run `hf auth login`.") from None
     except errors.RevisionNotFoundError:
@@ -75,8 +82,26 @@ def _from_hub(base: Base) -> Path:
     return folder
 
 
-def _if_whole(folder: Path) -> Path | None:
-    """Another program may have fetched only a part of a snapshot."""
-    weights = all(file.is_file() for file in weight_files(folder))
-    tokenizer = any((folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model", "vocab.json"))
-    return folder if weights and tokenizer and (folder / "config.json").is_file() else None
+def _fetch(base: Base, **options: Any) -> Path:
+    """The settings and the index, then whatever shards that names, from the same commit."""
+    from huggingface_hub import snapshot_download
+
+    wanted = [*SETTINGS, INDEX, "model.safetensors"]
+    folder = Path(snapshot_download(base.model, revision=base.revision, allow_patterns=wanted, **options))
+    if (folder / INDEX).is_file() and not (folder / "model.safetensors").is_file():
+        shards = [glob.escape(name) for name in shard_names(folder / INDEX)]
+        snapshot_download(base.model, revision=folder.name, allow_patterns=shards, **options)
+    return folder
+
+
+def _cached(base: Base) -> Path | None:
+    """The hub's snapshot on this machine, unless another program fetched only a part of it."""
+    from huggingface_hub import errors
+
+    with suppress(errors.LocalEntryNotFoundError, errors.HFValidationError, BadInput):
+        folder = _fetch(base, local_files_only=True)
+        weights = all(file.is_file() for file in weight_files(folder))
+        tokenizer = any((folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model", "vocab.json"))
+        if weights and tokenizer and (folder / "config.json").is_file():
+            return folder
+    return None

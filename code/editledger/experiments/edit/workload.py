@@ -6,7 +6,11 @@ from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.edit.tasks import frozen_tasks
 from editledger.experiments.experiment import Experiment
 from editledger.experiments.kind import Workload
+from editledger.formats.tasks import Task
+from editledger.models.footprint import peak_bytes
+from editledger.models.locate import at_hand
 from editledger.record.runs import Planned, guardrail_plan
+from editledger.schema.stage import Stage
 
 
 def workload(batch: Sequence[Experiment[EditEntry]], name: str, plan: Sequence[Planned]) -> Workload:
@@ -37,4 +41,23 @@ def workload(batch: Sequence[Experiment[EditEntry]], name: str, plan: Sequence[P
         placebos=placebos,
         most_placebo_rows=placebos * rows,
         most_placebo_tokens=placebos * tokens,
+        peak_bytes=_peak_bytes(batch[0], stage, tasks, arms + placebos),
     )
+
+
+def _peak_bytes(experiment: Experiment[EditEntry], stage: Stage, tasks: Sequence[Task], arms: int) -> int:
+    if stage.server or stage.harness or tasks[0].kind == "outside":
+        return 0
+    base = experiment.base
+    checkpoint = at_hand(base, experiment.workspace.root)
+    if not checkpoint:
+        return 0
+    longest = max(_about_how_long(task, stage) for task in tasks)
+    return peak_bytes(checkpoint, base.dtype, arms, longest, nf4=bool(base.quantize))
+
+
+def _about_how_long(task: Task, stage: Stage) -> int:
+    """In tokens, at three characters each: a tokenizer takes seconds to load."""
+    text = [task.prompt, task.messages, task.continuation, max(task.choices, key=len, default=None)]
+    reply = (task.max_tokens or stage.max_tokens) if task.kind == "generation" else 0
+    return sum(len(str(part)) for part in text if part) // 3 + reply
