@@ -58,7 +58,7 @@ def server_command(
 
 
 def _longest(batch: Sequence[Experiment[EditEntry]]) -> int | None:
-    """Over every served stage, so that one server does for them all. The prompts of a harness or guardrail may be longer."""
+    """Over every served stage, so that one server does for all. A harness or a guardrail may need more."""
     served = [(experiment, stage) for experiment in batch for stage in experiment.entry.stage if stage.server]
     if any(stage.harness or own.entry.guardrail for own, stage in served):
         return None
