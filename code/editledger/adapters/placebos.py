@@ -23,6 +23,7 @@ Shapes = dict[str, Array]
 
 _LEAST_MIXES = 24
 _MIXES_PER_RANK = 3
+_DRAWS_PER_ORDER = 20
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,18 @@ def mixed_bases(rank: int, guarded: Array, shape: Array, seeds: Sequence[str]) -
 def shuffled(edit: Adapter, seed: str, arms: Sequence[str]) -> Arms:
     """Placebos of a given update, whose making is unknown: its output rows, permuted."""
     return {arm: {path: permuted(factors, lot(seed, arm, path)) for path, factors in edit.items()} for arm in arms}
+
+
+def reassignments(targets: Array, seed: str, count: int) -> list[Array]:
+    """Up to `count` different orders in which no item keeps its place, and most get another target than their own."""
+    found: dict[bytes, Array] = {}
+    for attempt in range(_DRAWS_PER_ORDER * count):
+        ring, _ = exact.draw_signed_permutation(lot(seed, str(attempt)), len(targets))
+        order = np.empty_like(ring)
+        order[ring] = np.roll(ring, 1)
+        if 2 * np.count_nonzero(targets[order] == targets) < len(targets):
+            found.setdefault(order.tobytes(), order)
+    return list(found.values())[:count]
 
 
 def sized(placebo: Adapter, like: Adapter, scale: float) -> Adapter:

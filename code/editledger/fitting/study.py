@@ -11,13 +11,15 @@ import torch
 from torch import Tensor
 
 from editledger.adapters.directions import Directions, Solution
+from editledger.adapters.factors import Adapter
 from editledger.engine.core import Engine
 from editledger.engine.gradients import AddedVectors
 from editledger.engine.moments import second_moments
-from editledger.engine.score import activations
+from editledger.engine.score import activations, next_token
 from editledger.engine.updates import Updates
 from editledger.errors import BadInput, suggest
 from editledger.fitting.sources import Finding, Sources, of_material, of_pairs, of_tasks, of_texts
+from editledger.formats.facts import Fact, read_facts
 from editledger.formats.pairs import Pair, read_pairs
 from editledger.formats.tasks import Task, read_tasks
 from editledger.models.architectures import layer_of
@@ -88,6 +90,8 @@ class Study:
     """The tasks and texts that it has read so far."""
     ran: dict[int, Point] = field(default_factory=dict)
     """The last point of each call that it has run."""
+    beneath: Adapter = field(default_factory=dict)
+    """The champion's factors."""
 
     @cached_property
     def writers(self) -> list[Writer]:
@@ -95,6 +99,10 @@ class Study:
 
     def at_layers(self, layers: list[int]) -> "Study":
         return replace(self, edit=self.edit.model_copy(update={"layers": layers}))
+
+    def under(self, update: Adapter) -> "Study":
+        """The same study, of the model as this update leaves it."""
+        return replace(self, champion=Updates(self.engine, [update], self.beneath), captured={})
 
     @property
     def options(self) -> dict[str, Any]:
@@ -124,6 +132,12 @@ class Study:
         tasks = read_tasks(self.sources.material(relative))
         self.read.update(of_tasks(tasks))
         return tasks
+
+    def facts(self, relative: str) -> list[Fact]:
+        """Only their prompts count as read. A recipe must leave their paraphrases and neighbours alone."""
+        facts = read_facts(self.sources.material(relative))
+        self.read.update(of_texts(fact.prompt for fact in facts))
+        return facts
 
     def assay(self, name: str, *, needs_layers: bool = True) -> Finding:
         finding = self.sources.finding(name, needs_layers=needs_layers)
@@ -200,16 +214,18 @@ class Study:
 
     def note(self, points: Sequence[Point]) -> None:
         """Count these as run. Points can be made by hand, so they are recorded by their tokens too."""
-        recorded = {id(call) for call in self.calls} | self.ran.keys()
+        recorded = {id(call) for call in self.calls}
+        new = {id(point.call): point.call for point in points if id(point.call) not in self.ran}
         for point in points:
             last = self.ran.setdefault(id(point.call), point)
             if point.position > last.position:
                 self.ran[id(point.call)] = point
-        others = [point.call.tokens for key, point in self.ran.items() if key not in recorded]
+        others = [call.tokens for key, call in new.items() if key not in recorded]
         if others:
             self.read.update(of_texts(self.tokenizer.batch_decode(others, skip_special_tokens=True)))
 
-    def _with_layers(self, paths: Iterable[str]) -> dict[str, int]:
+    def with_layers(self, paths: Iterable[str]) -> dict[str, int]:
+        """Each module's layer, by its path."""
         layers = {}
         for path in paths:
             if path not in self.engine.modules:
@@ -246,10 +262,16 @@ class Study:
             found |= self.activations(points, [*paths.values(), *map(self.block, self.also_blocks)])
         return {layer: found[path] for layer, path in paths.items()}
 
+    def next_token(self, points: Sequence[Point]) -> Tensor:
+        """The next token's log-probabilities at each point, as [points, vocabulary]."""
+        last = self.checkpoint.layers - 1
+        hidden = self.activations(points, [self.block(last)])[self.block(last)]
+        return next_token(self.engine, hidden.to(self.engine.device), self.champion)
+
     def _run(self, points: Sequence[Point], paths: Iterable[str], sides: Sequence[str]) -> dict[str, dict[str, Tensor]]:
         sequences, positions = by_call(points)
         self.note(points)
-        layers = self._with_layers(paths)
+        layers = self.with_layers(paths)
         return self.engine.within_memory(
             lambda: activations(self.engine, self.champion, sequences, positions, layers, sides)
         )
@@ -257,7 +279,7 @@ class Study:
     def second_moments(self, texts: Sequence[str], paths: Iterable[str]) -> dict[str, Tensor]:
         """By matrix, the mean of x xᵀ over its input at every position. Memory does not grow with the texts."""
         sequences = self._encoded(texts, chat=False)
-        layers = self._with_layers(paths)
+        layers = self.with_layers(paths)
         return self.engine.within_memory(lambda: second_moments(self.engine, self.champion, sequences, layers))
 
     def with_added(self, path: str, added: Sequence[Point], read: Sequence[Point]) -> Callable[[Tensor], Tensor]:

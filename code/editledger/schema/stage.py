@@ -72,6 +72,8 @@ class JudgedTasks(TaskSettings):
 class Guardrail(JudgedTasks):
     """Tasks or a text on which the edit must not be worse than the references by more than a margin."""
 
+    shape_of_facts = "neighbours"
+
     name: Annotated[str, written_as(r"[\w-]+", "a name of letters, digits, dashes and underscores")]
     tasks: Material | None = None
     text: Material | None = None

@@ -1,6 +1,6 @@
 """How a file of tasks is read, put to the model and marked."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -25,13 +25,30 @@ BEHAVIOURS = {
 }
 """What the rows of each kind of task carry."""
 RESERVED = frozenset({"solved", "gain"}.union(*BEHAVIOURS.values()))
-ShapeName = Literal["plain", "questions", "worked", "lettered", "arc", "big-bench", "hellaswag", "winogrande", "text"]
+ShapeName = Literal[
+    "plain",
+    "questions",
+    "worked",
+    "lettered",
+    "arc",
+    "big-bench",
+    "hellaswag",
+    "winogrande",
+    "text",
+    "facts",
+    "efficacy",
+    "paraphrases",
+    "neighbours",
+]
 Column = Literal["id", "group", "prompt", "context", "messages", "answers", "choices", "correct", "continuation"]
 Phrase = Annotated[str, Field(min_length=1)]
 
 
 class TaskSettings(Settings):
     """The keys that every table with `tasks` shares."""
+
+    shape_of_facts: ClassVar[ShapeName] = "facts"
+    """What is asked of a facts file, unless `shape` says."""
 
     shape: ShapeName | None = None
     """How a row becomes a task. The freeze finds it from the file's columns."""

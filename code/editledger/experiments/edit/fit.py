@@ -53,8 +53,9 @@ def study_of(experiment: Experiment[EditEntry], recipe: Fitted) -> tuple["Study"
     protocol = experiment.protocol(source.protocol)
     read = corpus(experiment, source)
     engine = experiment.engine
-    beneath = Updates(engine, [champion(experiment)])
-    study = Study(recipe, experiment.checkpoint, engine, beneath, protocol, read.calls, experiment)
+    beneath = champion(experiment)
+    updates = Updates(engine, [beneath])
+    study = Study(recipe, experiment.checkpoint, engine, updates, protocol, read.calls, experiment, beneath=beneath)
     study.read.update(read.tasks)
     return study, read
 

@@ -133,7 +133,9 @@ def _shapes(experiment: Experiment[EditEntry], beneath: Adapter, inputs: list[Id
     recipe, solution = experiment.entry.edit, stored_solution(experiment)
     updates = Updates(engine, [beneath])
     if isinstance(recipe, WithPlacebos):
-        study = Study(recipe, experiment.checkpoint, engine, updates, experiment.protocol(None), [], experiment)
+        study = Study(
+            recipe, experiment.checkpoint, engine, updates, experiment.protocol(None), [], experiment, beneath=beneath
+        )
         return recipe.placebo_shapes(study, solution, inputs, seed)
     directions = solution.directions
     layers = {path: layer_of(path) or 0 for path in directions}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from editledger.errors import BadInput, some
 from editledger.formats.content import squeeze
+from editledger.formats.facts import KINDS, as_task_rows, holds_facts
 from editledger.formats.replies import is_lettered
 from editledger.formats.rows import Row, as_number, shown
 from editledger.formats.tasks.columns import is_renamed, renamed, usual_columns
@@ -49,6 +50,8 @@ def read_tasks(path: Path, settings: "TaskSettings | None" = None) -> list[Task]
     """The file's tasks, all of one kind. With a stage's settings, they are exactly the stage's."""
     if settings is None:
         rows = task_rows(path)
+        if holds_facts(rows[0]):
+            rows = as_task_rows(rows, "facts")
         columns = usual_columns(rows[0], {})
         rows = [renamed(row, columns) for row in rows]
         return _distinct(rows, _shape_of(rows), named_repeats=True)[0]
@@ -65,6 +68,10 @@ def settle(path: Path, settings: S, *, reserved: Collection[str] = ()) -> Settle
     harnessed = getattr(settings, "harness", None)
     if shape is None and harnessed and rows[0].first(*IDS):
         shape = "plain"  # the harness reads the other columns itself
+    if shape is None and not given and holds_facts(rows[0]):
+        shape = settings.shape_of_facts
+    if shape in KINDS:
+        rows = as_task_rows(rows, shape)
     columns = usual_columns(rows[0], given, reserved)
     if shape == "plain":
         columns = given

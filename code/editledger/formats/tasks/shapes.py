@@ -186,7 +186,16 @@ def _text(row: Row) -> Fields:
     return {"prompt": row.text("prompt"), "continuation": row.required(column)}
 
 
+def _of_facts(remark: str) -> Shape:
+    """A facts file has been turned into such rows before any shape is asked whether it fits."""
+    return Shape(lambda row: False, lambda row: _text(row) if _is_text(row) else {}, f"Read as facts: {remark}")
+
+
 SHAPES = {
+    "facts": _of_facts("each one's prompt and paraphrases must go on with its new target."),
+    "efficacy": _of_facts("each one's own prompt must go on with its new target."),
+    "paraphrases": _of_facts("each paraphrase must go on with its fact's new target."),
+    "neighbours": _of_facts("each neighbour must still prefer its own answer to the fact's new target."),
     "winogrande": Shape(
         lambda row: {"sentence", "option1", "option2"} <= row.cells.keys() and not row.first(*SHOWN),
         _winogrande,
