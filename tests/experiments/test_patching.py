@@ -247,6 +247,15 @@ def test_random_sets_have_the_selected_sites_layers_and_none_of_the_sites(values
     assert len(set(map(tuple, sets.values()))) > 3
 
 
+def test_a_random_set_takes_the_nearest_layer_and_an_idle_or_selected_site_only_at_last():
+    assay = Patching(kind="patching", materials="-", sites=["mlp"])
+    effects = {Site("mlp", layer): share for layer, share in enumerate([0.1, 0.0, 0.9, 0.8, 0.2])}
+    for count, layers in ((1, [3]), (2, [0, 4]), (3, [0, 1, 4])):
+        selected = select(assay.model_copy(update={"select": count}), effects)
+        for sites in random_sets(assay, effects, selected).values():
+            assert sorted(site.layer for site in sites) == layers
+
+
 def test_the_page_has_the_maps_the_materials_and_words_that_fit(lab):
     finished(
         lab, "restored", sites=["head", "block", "mlp"], positions={"head": "all", "block": "spans", "mlp": "last"}
@@ -299,6 +308,13 @@ def test_the_drafted_edit_runs_as_it_stands_and_changes_the_selected_heads_layer
     [view] = lab.run("edit")
     assert view.build["arms"]["edit"]["changed"] == len({Site.named(name).layer for name in selected})
     assert view.predictions[0].outcome in ("held", "missed")
+
+
+def test_the_ablation_drafted_from_blocks_runs_as_it_stands(lab):
+    finished(lab, "a", sites=["block"], positions="last")
+    lab.new("edit", source="a")
+    lab.freeze("edit")
+    assert lab.run("edit")[0].predictions[0].outcome in ("held", "missed")
 
 
 def test_the_indirect_object_files_equal_their_scripts_output(tmp_path):

@@ -1,5 +1,6 @@
 """A patching assay's raw margins to its selection, controls, measures and verdict."""
 
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from math import fsum
 
@@ -66,17 +67,20 @@ def random_sets(assay: Patching, effects: dict[Site, float], selected: Sequence[
     A site that did nothing at all, such as one before the first difference, is too easy to beat, and comes late.
     A selected site comes last, when nothing else is left.
     """
-    pool = candidates(assay, list(effects))
+    pool, chosen = candidates(assay, list(effects)), set(selected)
     sets: dict[str, list[Site]] = {}
     for name in RANDOM:
-        left = sorted(pool, key=lambda site: sha256(f"{name} {site.name}".encode()))
+        queues: dict[tuple[bool, bool, int, str], deque[tuple[str, Site]]] = defaultdict(deque)
+        for lot, other in sorted((sha256(f"{name} {site.name}".encode()), site) for site in pool):
+            queues[other in chosen, not effects[other], other.layer, other.part].append((lot, other))
         sets[name] = []
         for site in selected:
-            ranks = [
-                (other in selected, not effects[other], abs(other.layer - site.layer), other.part != site.part)
-                for other in left
-            ]
-            sets[name].append(left.pop(ranks.index(min(ranks))))
+            ranked = {
+                (taken, idle, abs(layer - site.layer), part != site.part, queue[0][0]): queue
+                for (taken, idle, layer, part), queue in queues.items()
+                if queue
+            }
+            sets[name].append(ranked[min(ranked)].popleft()[1])
     return sets
 
 
