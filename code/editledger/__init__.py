@@ -20,13 +20,14 @@ if TYPE_CHECKING:
     from editledger.commands.publishing import site
     from editledger.commands.reading import list_entries, show, verify
     from editledger.commands.running import dry_run, run
+    from editledger.commands.searching import search
     from editledger.commands.serving import server_command
     from editledger.commands.tasks import tasks
 
 __all__ = [
     "BadInput", "CheckFailed", "InvalidRun", "LedgerError", "Unfinished",
     "build", "compare", "dry_run", "export", "fit", "freeze", "import_outcomes", "init", "list_entries", "new",
-    "note", "power", "pretest", "promote", "run", "server_command", "show", "site", "sweep", "tasks",
+    "note", "power", "pretest", "promote", "run", "search", "server_command", "show", "site", "sweep", "tasks",
     "verify", "withdraw",
 ]  # fmt: skip
 
@@ -42,6 +43,7 @@ _HOMES = {
     "publishing": ["site"],
     "reading": ["list_entries", "show", "verify"],
     "running": ["dry_run", "run"],
+    "searching": ["search"],
     "tasks": ["tasks"],
     "serving": ["server_command"],
 }

@@ -182,6 +182,20 @@ def sweep(
 
 
 @app.command()
+def search(
+    entry: Name,
+    trials: Annotated[int, Option(help="In all: those already made count.")] = 32,
+    write: Annotated[bool, Option("--write", help="Put the recommended settings in the draft.")] = False,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Look for a draft's best settings on development tasks: gain against dose."""
+    with _progress() as progress:
+        searched = api.search(entry, trials=trials, write=write, workspace=_where, device=device, progress=progress)
+    _show(searched, as_json, "searched")
+
+
+@app.command()
 def build(
     entries: Annotated[list[str] | None, Argument(metavar="[ENTRY...]", autocompletion=_entry_names)] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write DIR/edits and DIR/controls.")] = None,

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from editledger.commands.publishing import Site
     from editledger.commands.reading import Verification
     from editledger.commands.running import Cost
+    from editledger.commands.searching import Searched
     from editledger.experiments.edit.power import Power
     from editledger.formats.tasks.report import TaskFile
     from editledger.record.status import Status
@@ -68,6 +69,14 @@ def swept(result: Swept) -> None:
     from editledger.experiments.edit.page import pretest
 
     draw([_about(result.name, ": sweep"), *pretest.sweep(result.variants, result.tried)])
+
+
+def searched(result: Searched) -> None:
+    from editledger.experiments.edit.page import search
+
+    story = search.search(result.trials, result.tried, result.metric, result.development_tasks)
+    written = [Text("The recommended settings are now in the draft.")] if result.written else []
+    draw([_about(result.name, ": search"), *story, *written, *next_step(result.next)])
 
 
 def built(builds: list[Built]) -> None:

@@ -89,7 +89,8 @@ def test_a_new_measure_in_later_rules_leaves_earlier_results_valid(lab, monkeypa
 
 def defaults_taken(value, place=""):
     if isinstance(value, Settings):
-        yield from (f"{place}.{key}" for key in type(value).model_fields.keys() - value.model_fields_set)
+        unset = type(value).model_fields.keys() - value.model_fields_set - {"search"}  # no run reads that
+        yield from (f"{place}.{key}" for key in unset)
         value = vars(value)
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from editledger.errors import BadInput, suggest
 from editledger.experiments.registry import frozen_kind, status
 from editledger.formats.tables import read_text
 from editledger.formats.toml import load_toml
 from editledger.record.champions import CHAMPION_EVENTS, current_generation
-from editledger.record.events import Inherit, Note, Sweep, Tuning, Withdrawal
+from editledger.record.events import Inherit, Note, Search, Sweep, Tuning, Withdrawal
 from editledger.record.files import write_atomic
 from editledger.record.log import Record, records
 from editledger.record.redaction import without_secrets
@@ -122,6 +124,8 @@ def _inherit(record: Record, draft: Record) -> None:
         record.append(Inherit(draft=draft.name, tasks=tasks))
     for sweep in draft.all(Sweep):
         record.append(Sweep(variants=sweep.variants, tasks=[]))
+    for batch in draft.all(Search):
+        record.append(replace(batch, tasks=[], transcripts=None, written=None))
 
 
 def _bring_materials(workspace: Workspace, entry: str) -> list[str]:

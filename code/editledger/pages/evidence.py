@@ -15,6 +15,7 @@ _EVENTS = {
     "build": "Weights built",
     "pretest": "Pre-tested: {verdict}",
     "sweep": "Variants swept",
+    "search": "Settings searched",
     "inherit": "Copied from a draft, with its tuning history",
     "freeze": "Frozen",
     "placebos": "Placebos made",
@@ -106,7 +107,7 @@ def published(view: View) -> dict[str, str]:
 
 
 def _observations(view: View) -> list[str]:
-    steps = [step["files"] for step in (view.fit, view.pretest, *view.sweeps) if step]
+    steps = [step["files"] for step in (view.fit, view.pretest, *view.sweeps, *view.searches) if step]
     return list(
         dict.fromkeys(
             path for files in (*steps, *(run.files + run.guardrail_files for run in view.runs)) for path in files

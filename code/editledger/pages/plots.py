@@ -203,6 +203,21 @@ def trade_off(points: list[tuple[str, float, float]]) -> Axes:
     return axes
 
 
+def gain_by_dose(
+    metric: str, points: list[tuple[float, float, bool]], frontier: list[tuple[str, float, float]]
+) -> Axes:
+    axes = _axes(150, 50, "dose, as mean KL on ordinary text", f"gain in {metric}")
+    axes.axhline(0, color=QUIET, linewidth=0.8)
+    for broken, marker in (False, "o"), (True, "x"):
+        own = [(dose, gain) for dose, gain, broke in points if broke == broken]
+        axes.plot([x for x, _ in own], [y for _, y in own], marker, color=QUIET, clip_on=False)
+    axes.plot([x for _, x, _ in frontier], [y for _, _, y in frontier], "o-", color=ACCENT, clip_on=False)
+    for label, x, y in frontier:
+        axes.annotate(label, (x, y), (-4, 6), textcoords="offset points", color=INK, ha="right")
+    axes.margins(0.1, 0.15)
+    return axes
+
+
 _PLOTS: dict[str, Callable[..., Axes]] = {
-    f.__name__: f for f in (forest, shades, heat_map, spectrum, curve, looks, trade_off)
+    f.__name__: f for f in (forest, shades, heat_map, spectrum, curve, looks, trade_off, gain_by_dose)
 }

@@ -12,6 +12,7 @@ from editledger.record.values import (
     FrozenGuardrail,
     NearDuplicate,
     Proof,
+    SearchTrial,
     SequentialTest,
     SourceFile,
     StoredMeasure,
@@ -107,6 +108,17 @@ class Pretest(Tuning, frozen=True, kw_only=True):
 class Sweep(Tuning, frozen=True, kw_only=True):
     kind = "sweep"
     variants: list[Json]
+
+
+class Search(Tuning, frozen=True, kw_only=True):
+    """One batch of a search's trials. Its tasks are those that no earlier batch read."""
+
+    kind = "search"
+    inputs: str
+    """A hash of all that decides a trial. Batches with the same hash are one search."""
+    metric: str
+    development_tasks: int
+    trials: list[SearchTrial]
 
 
 class Inherit(Tuning, frozen=True, kw_only=True):
@@ -302,7 +314,7 @@ class Promotion(Event, frozen=True, kw_only=True):
 
 
 _TYPES: list[type[Event]] = [
-    *(Fit, Pretest, Sweep, Inherit, Build, Freeze, Placebos),
+    *(Fit, Pretest, Sweep, Search, Inherit, Build, Freeze, Placebos),
     *(Start, Probe, Selection, Shard, Import, Unmeasured, Restart, Result, Failure),
     *(Note, Withdrawal, Promotion),
 ]

@@ -1,6 +1,6 @@
 """The tables that events hold. They are plain dictionaries, as `--json` shows them."""
 
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 
 class Amplified(TypedDict):
@@ -84,6 +84,24 @@ class FrozenGuardrail(TypedDict):
     arms: list[str]
     outside: bool
     """Its tasks are only ids, so a harness must run them."""
+
+
+class SearchTrial(TypedDict):
+    """One setting that a search tried. A figure is None where it was not measured."""
+
+    number: int
+    point: dict[str, Any]
+    """As the sampler drew it."""
+    settings: dict[str, Any]
+    """The same, as keys of [edit]."""
+    gain: float | None
+    low: float | None
+    high: float | None
+    dose: float | None
+    guardrails: dict[str, float]
+    """Each one's change."""
+    broke: list[str]
+    """The guardrails and limits that it broke, or "fit" if the recipe refused it."""
 
 
 class SourceFile(TypedDict):

@@ -80,6 +80,7 @@ class View(Status):
     build: Json | None
     pretest: Json | None
     sweeps: list[Json]
+    searches: list[Json]
     freeze: Json | None
     notes: list[Json]
     """Notes and the withdrawal, each with its time and whether it came after the freeze."""

@@ -23,14 +23,23 @@ _LONGEST_STEP = 16
 _NO_DOSE = 1e-9
 
 
-def ordinary_inputs(tokens: Tokens) -> list[Ids]:
-    """A little prose: as raw text and, where the base has a chat template, as replies."""
+def ordinary_passages() -> list[Task]:
     passages = read_passages(_ORDINARY)
-    chosen = passages[:: len(passages) // _PASSAGES][:_PASSAGES]
+    return passages[:: len(passages) // _PASSAGES][:_PASSAGES]
+
+
+def ordinary_calls(tokens: Tokens) -> list[Call]:
+    """A little prose: as raw text and, where the base has a chat template, as replies."""
+    chosen = ordinary_passages()
     encoded = [ids[:_PASSAGE] for ids in tokens.encode([passage.continuation or "" for passage in chosen])]
     [asking] = tokens.prompts([Task(prompt="Write a few sentences.")])
     openings = [tokens.bos, asking if tokens.tokenizer.chat_template else tokens.bos]
-    return [(openings[number % 2] + ids)[-2 * _PASSAGE :] for number, ids in enumerate(encoded)]
+    wholes = [(openings[number % 2] + ids)[-2 * _PASSAGE :] for number, ids in enumerate(encoded)]
+    return [Call("", whole, len(whole) - len(ids)) for whole, ids in zip(wholes, encoded, strict=True)]
+
+
+def ordinary_inputs(tokens: Tokens) -> list[Ids]:
+    return [call.tokens for call in ordinary_calls(tokens)]
 
 
 def doses(engine: Engine, champion: Adapter, arms: Arms, inputs: Sequence[Ids]) -> dict[str, float]:

@@ -40,7 +40,7 @@ _CONTROLS = 3
 
 def resolve(experiment: Experiment[EditEntry]) -> Resolved[EditEntry]:
     entry = experiment.entry
-    for path in _code_paths(experiment):
+    for path in code_paths(experiment):
         refuse_keys(experiment, path)
     remarks: list[str] = []
     if isinstance(entry.edit, Fitted):
@@ -63,7 +63,7 @@ def resolve(experiment: Experiment[EditEntry]) -> Resolved[EditEntry]:
     return Resolved(entry, [stage.name for stage in entry.stage], measures, list(dict.fromkeys(remarks)))
 
 
-def _code_paths(experiment: Experiment[EditEntry]) -> list[str]:
+def code_paths(experiment: Experiment[EditEntry]) -> list[str]:
     entry = experiment.entry
     scorers = [own.scorer_function for own in (*entry.stage, *entry.guardrail) if own.scorer_function]
     return [experiment.code_path(function) for function in (*scorers, *entry.edit.functions)]
@@ -147,7 +147,7 @@ def _check(experiment: Experiment[EditEntry], stage: Stage, tasks: list[Task]) -
 
 
 def prepare(experiment: Experiment[EditEntry], entry: EditEntry, freeze: Freeze) -> tuple[Freeze, dict[str, str]]:
-    files = {path: experiment.digest(path) for path in _code_paths(experiment)}
+    files = {path: experiment.digest(path) for path in code_paths(experiment)}
     fit = ensure_fit(experiment)
     if fit:
         files[directions_path(experiment)] = fit.directions

@@ -21,6 +21,7 @@ from editledger.recipes import recipe_named, recipe_names
 from editledger.recipes.base import Recipe, Source
 from editledger.schema.entry import Entry
 from editledger.schema.fields import Material, Settings
+from editledger.schema.search import SearchSettings
 from editledger.schema.stage import Guardrail, Stage
 
 TEXT = "text"
@@ -75,6 +76,7 @@ class EditEntry(Entry):
 
     edit: Annotated[SerializeAsAny[Recipe], BeforeValidator(_as_its_recipe), _AnyRecipe()]
     pretest: PretestSettings | None = None
+    search: SearchSettings | None = None
     stage: list[Stage] = []
     guardrail: list[Guardrail] = []
 

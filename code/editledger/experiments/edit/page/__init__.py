@@ -1,6 +1,6 @@
 """An edit's part of its page."""
 
-from editledger.experiments.edit.page import figures, flipped, measures, pretest, safeguards, weights
+from editledger.experiments.edit.page import figures, flipped, measures, pretest, safeguards, search, weights
 from editledger.pages import findings
 from editledger.pages.blocks import Block, Figure, Line, Section, Text
 from editledger.pages.teller import Teller
@@ -103,6 +103,7 @@ class EditTeller(Teller):
             Section("The tensors", weights.tensors(view)),
             Section("Pre-test", before),
             Section("Sweep", pretest.sweep(variants, len(variants)) if variants else []),
+            Section("Search", search.of_record(view.searches)),
             Section("Known at the freeze", findings.at_freeze(view.freeze) if view.freeze else []),
         ]
 

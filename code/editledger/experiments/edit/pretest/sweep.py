@@ -1,22 +1,17 @@
 """The sweep: variants of a draft, pre-tested from one capture and one loaded base."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import product
-from typing import Any
 
-from pydantic import ValidationError
-
-from editledger.adapters.directions import Solution
 from editledger.errors import BadInput
 from editledger.experiments.edit.adapters import build_and_check, champion
-from editledger.experiments.edit.corpus import Corpus, corpus
-from editledger.experiments.edit.fit import run_recipe, study_of
+from editledger.experiments.edit.corpus import corpus
 from editledger.experiments.edit.pretest.judgement import judge_pretest, tabulate
 from editledger.experiments.edit.pretest.run import observed_on, settings_of, tasks_read
+from editledger.experiments.edit.pretest.variants import Fits, variant_of
 from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.experiment import Experiment
-from editledger.recipes.base import Fitted, OnWriters, Recipe, Source
+from editledger.recipes.base import Recipe, Source
 from editledger.record.events import Sweep
 from editledger.record.files import Json
 from editledger.record.runs import Judgement
@@ -33,7 +28,7 @@ def sweep_draft(experiment: Experiment[EditEntry], axes: Mapping[str, Sequence[o
     if not axes or len(changes) > MOST_VARIANTS:
         raise BadInput(f"Give sizes, signs, ranks or layers that make 1 to {MOST_VARIANTS} variants.")
     variants = [_variant(recipe, change) for change in changes]
-    fits = _Fits(experiment, variants)
+    fits = Fits(experiment, variants)
     source = {"transcripts", "tasks", "max_tokens"}
     same_source = isinstance(recipe, Source) and recipe.model_dump(include=source) == settings.model_dump(
         include=source
@@ -58,47 +53,10 @@ def sweep_draft(experiment: Experiment[EditEntry], axes: Mapping[str, Sequence[o
 
 
 def _variant(edit: Recipe, change: Json) -> Recipe:
-    fields: dict[str, Any] = edit.model_dump() | {"controls": min(edit.controls, 1)}
-    for name, value in change.items():
-        if name == "sign":
-            fields["gain"] = value * (abs(edit.gain) or 1)
-        elif name not in fields:
-            raise BadInput(f"The recipe {edit.recipe} has no {name} to sweep.")
-        else:
-            fields |= {name: value} | ({"largest": None} if name == "size" else {})
-    try:
-        return type(edit).model_validate(fields)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise BadInput(
-            f"Cannot sweep {first['loc'][0]} {first['input']!r}: {first['msg'].removeprefix('Value error, ')}"
-        ) from None
-
-
-class _Fits:
-    """Variants that differ only in dose share a fit, and all fits share one capture."""
-
-    def __init__(self, experiment: Experiment[EditEntry], variants: list[Recipe]) -> None:
-        self.corpus = Corpus()
-        self.read: set[str] = set()
-        self._fitted: dict[str, Solution] = {}
-        recipe = experiment.entry.edit
-        if isinstance(recipe, Fitted):
-            from editledger.fitting.study import writers_of
-
-            placed = [variant for variant in variants if isinstance(variant, OnWriters) and variant.layers]
-            also = [writer for variant in placed for writer in writers_of(variant, experiment.checkpoint)]
-            study, self.corpus = study_of(experiment, recipe)
-            self._study = replace(study, also=also)
-            self.read = study.read
-
-    def solution(self, variant: Recipe) -> Solution:
-        if not isinstance(variant, Fitted):
-            return Solution()
-        key = variant.model_dump_json(include={"layers", "rank"})
-        if key not in self._fitted:
-            self._fitted[key] = run_recipe(replace(self._study, edit=variant)).solution
-        return self._fitted[key]
+    keys = {name: value for name, value in change.items() if name != "sign"} | {"controls": min(edit.controls, 1)}
+    if "sign" in change:
+        keys["gain"] = change["sign"] * (abs(edit.gain) or 1)
+    return variant_of(edit, keys, "sweep")
 
 
 def _row(change: Json, size: float, judgement: Judgement, target: str | None) -> Json:
