@@ -104,7 +104,7 @@ class Plain:
             writer.weight += solve(lacking.T / (len(layers) - done), keys, second).float()
 
     def memit(self, facts, layers):
-        self.together(facts, layers, lambda r, k, c: r @ k.T @ torch.inverse(3 * 128 * ridged(c) + k @ k.T))
+        self.together(facts, layers, lambda r, k, c: r @ k.T @ torch.inverse(128 * ridged(c) + k @ k.T))
 
     def alphaedit(self, facts, layers):
         def solve(r, k, c):

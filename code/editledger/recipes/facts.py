@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 _MOST_LAYERS = 5
 _TOKENS_PER_INPUT = 4
-_PRESERVATION_PER_INPUT = 3
-"""MEMIT's paper gives GPT-2 XL, whose MLP is 6,400 wide, a weight of 20,000."""
 _ALPHAEDIT_PENALTY = 10
 
 
@@ -40,7 +38,7 @@ class Facts(Factored, WithPlacebos):
     ridge: float = Field(0.01, ge=0)
     """MEMIT and ROME: added to the moments' diagonal, as a share of its mean."""
     preservation: float | None = Field(None, gt=0)
-    """MEMIT: the moments' weight, 3 for each input if left out. AlphaEdit: the update's penalty, 10 if left out."""
+    """MEMIT: the moments' weight, the MLP's width if left out. AlphaEdit: the update's penalty, 10 if left out."""
     null_threshold: float = Field(0.02, gt=0)
     """AlphaEdit: the eigenvalue of the moments below which a direction counts as unused."""
     steps: int = Field(20, ge=1)
@@ -91,7 +89,7 @@ class Facts(Factored, WithPlacebos):
             penalty = self.preservation or _ALPHAEDIT_PENALTY
         else:
             metrics = {own: rewriting.whitening(moments.pop(own), self.ridge) for own in layers}
-            penalty = self.preservation or _PRESERVATION_PER_INPUT * width
+            penalty = self.preservation or width
 
         site, clamp = (path, 4) if self._at_the_writer(study.checkpoint, layer) else (study.block(layer), 0.75)
         search = ValueSearch(site, self.steps, self.clamp or clamp, self.essence)
