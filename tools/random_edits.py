@@ -61,7 +61,9 @@ def waive_screen(root: Path, name: str) -> None:
             rows = [{"id": task, "solved": arm == "edit", "loss": 3} for task in ids]
             file = root / "waived.json"
             file.write_text(json.dumps(rows))
-            editledger.import_outcomes(name, file, stage="screen", batch="b", arm=arm, guardrail=guardrail, workspace=root)
+            editledger.import_outcomes(
+                name, file, stage="screen", batch="b", arm=arm, guardrail=guardrail, workspace=root
+            )
 
 
 def main() -> None:

@@ -29,7 +29,7 @@ def perplexity(model):
     return math.exp(-sum(losses) / len(losses))
 
 
-def wrecking(lab, name, size=0.1, **tables):
+def wrecking(lab, name, size=0.18, **tables):
     """It writes one token's row of the head, ever so loudly, from the last block."""
     lab.edit(name, "custom", edit={"layers": "3", "writers": ["mlp"], "size": size}, **tables)
     (lab.root / "ledger" / name / "recipe.py").write_text(

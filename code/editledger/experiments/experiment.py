@@ -14,6 +14,7 @@ from editledger.experiments.runtime import Runtime
 from editledger.fitting.sources import Finding
 from editledger.formats.toml import read_toml
 from editledger.models.checkpoint import Checkpoint
+from editledger.models.locate import at_hand
 from editledger.models.tokens import Tokens
 from editledger.record.audit import changes
 from editledger.record.champions import CHAMPION_EVENTS, champions_of, current_generation
@@ -133,6 +134,9 @@ class Experiment(Generic[E]):
         return self.runtime.bases.engine(self._checked_base)
 
     def require_loadable(self) -> None:
+        """Without a download, which nobody expects of an import or of a run on a server."""
+        if not at_hand(self.base, self.workspace.root):
+            raise BadInput(f"{self.model_name} is not on this machine. `editledger build {self.name}` fetches it.")
         _ = self.engine
 
     @property

@@ -104,7 +104,7 @@ def read_rows(path: Path, columns: Collection[str], bare: str | None = None) -> 
         rows = _json_rows(path, read_text(path), bare)
     elif ending(path) in DELIMITED:
         text = read_text(path)
-        rows = iter(()) if is_blank(text) else _csv_rows(path, text, columns)
+        rows = iter(() if is_blank(text) else _csv_rows(path, text, columns))
     else:
         raise BadInput(f"{path} has no known ending. Save it as .csv, .tsv, .jsonl, .json or .parquet.")
     if (first := next(rows, None)) is None:
@@ -187,8 +187,15 @@ def _json_rows(path: Path, text: str, bare: str | None) -> Iterator[Row]:
         raise BadInput(f"{path}, line {line}: more follows the array. Keep one array, or one object a line.")
 
 
-def _csv_rows(path: Path, text: str, columns: Collection[str]) -> Iterator[Row]:
-    csv.field_size_limit(2**31 - 1)  # the default is shorter than one agent transcript
+def _csv_rows(path: Path, text: str, columns: Collection[str]) -> list[Row]:
+    limit = csv.field_size_limit(2**31 - 1)  # the default is shorter than one agent transcript
+    try:
+        return list(_each_csv_row(path, text, columns))
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _each_csv_row(path: Path, text: str, columns: Collection[str]) -> Iterator[Row]:
     source = io.StringIO(text)
     delimiter, header, spaced = _find_header(path, source, columns)
     source.seek(0)

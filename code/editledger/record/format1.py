@@ -6,6 +6,7 @@ from editledger.record.files import Json
 _ENTRY: Json = {"replaces": None, "approximations": []}
 _BASE: Json = {"template": {}, "date": None, "bos": True}
 _STAGE: Json = {
+    "set": None,
     "shape": None,
     "columns": {},
     "answers": [],

@@ -66,9 +66,3 @@ class TaskSettings(Settings):
     temperature: float = Field(0, ge=0)
     samples: int = Field(1, ge=1, le=1000)
     seed: int = 0
-
-    @property
-    def predates_shapes(self) -> bool:
-        """Whether version 0.1 froze these settings: its freeze spelt out every key that it knew."""
-        unset = set(TaskSettings.model_fields) - self.model_fields_set
-        return unset == {"shape", "columns", "answers"}

@@ -7,10 +7,10 @@ from editledger.errors import BadInput
 from editledger.execution.outcomes import check_prompts, check_tasks
 from editledger.experiments.edit.order import plan_confirmation, plan_screen
 from editledger.experiments.edit.schema import EditEntry
-from editledger.experiments.edit.tasks import frozen_tasks, planned_for, read_frozen
+from editledger.experiments.edit.tasks import frozen_tasks, planned_for
 from editledger.experiments.experiment import Experiment
 from editledger.experiments.kind import Plan
-from editledger.formats.tasks import Task
+from editledger.formats.tasks import Task, read_frozen
 from editledger.record.files import Json, sha256_file
 from editledger.record.held_out import HELD_OUT_EVENTS, HeldOut, TaskSet
 from editledger.record.log import records

@@ -9,7 +9,7 @@ from pathlib import Path
 from editledger.errors import LedgerError
 from editledger.experiments.edit.breakdowns import labels_of
 from editledger.fitting.sources import texts_of
-from editledger.formats.tasks import Task, read_tasks
+from editledger.formats.tasks import Task, read_frozen, read_tasks
 from editledger.record.events import Start
 from editledger.record.log import Record
 from editledger.record.runs import Planned
@@ -63,12 +63,6 @@ def _snapshot(path: Path, settings: JudgedTasks) -> list[Task]:
 def _read_once(path: Path, table: type[JudgedTasks], settings: str) -> list[Task]:
     """A snapshot is named by its hash, and most of a ledger's entries share theirs."""
     return read_frozen(path, table.model_validate_json(settings))
-
-
-def read_frozen(path: Path, settings: JudgedTasks) -> list[Task]:
-    if settings.shape is None:
-        settings = type(settings).model_validate(settings.model_dump(exclude={"shape", "columns", "answers"}))
-    return read_tasks(path, settings)
 
 
 def pool_now(record: Record, stage: Stage) -> list[Planned]:

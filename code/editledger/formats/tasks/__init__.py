@@ -55,9 +55,14 @@ def read_tasks(path: Path, settings: "TaskSettings | None" = None) -> list[Task]
         columns = usual_columns(rows[0], {})
         rows = [renamed(row, columns) for row in rows]
         return _distinct(rows, _shape_of(rows), named_repeats=True)[0]
-    if settings.predates_shapes:
-        return _distinct(task_rows(path), "plain", named_repeats=True)[0]
     return settle(path, settings).tasks
+
+
+def read_frozen(path: Path, settings: "TaskSettings") -> list[Task]:
+    """Format 1 froze no shape: it guessed no column, and kept a repeat that had an id of its own."""
+    if settings.shape is None:
+        return _distinct(task_rows(path), "plain", named_repeats=True)[0]
+    return read_tasks(path, settings)
 
 
 def settle(path: Path, settings: S, *, reserved: Collection[str] = ()) -> Settled[S]:
