@@ -18,18 +18,50 @@ if TYPE_CHECKING:
     from editledger.commands.power import power
     from editledger.commands.promoting import promote
     from editledger.commands.publishing import site
+    from editledger.commands.queueing import run_queue, watch_queue
     from editledger.commands.reading import list_entries, show, verify
     from editledger.commands.running import dry_run, run
     from editledger.commands.searching import search
     from editledger.commands.serving import server_command
+    from editledger.commands.surveying import policy, status
     from editledger.commands.tasks import tasks
+    from editledger.commands.transcripts import transcripts
 
 __all__ = [
-    "BadInput", "CheckFailed", "InvalidRun", "LedgerError", "Unfinished",
-    "build", "compare", "dry_run", "export", "fit", "freeze", "import_outcomes", "init", "list_entries", "new",
-    "note", "power", "pretest", "promote", "run", "search", "server_command", "show", "site", "sweep", "tasks",
-    "verify", "withdraw",
-]  # fmt: skip
+    "BadInput",
+    "CheckFailed",
+    "InvalidRun",
+    "LedgerError",
+    "Unfinished",
+    "build",
+    "compare",
+    "dry_run",
+    "export",
+    "fit",
+    "freeze",
+    "import_outcomes",
+    "init",
+    "list_entries",
+    "new",
+    "note",
+    "policy",
+    "power",
+    "pretest",
+    "promote",
+    "run",
+    "run_queue",
+    "search",
+    "server_command",
+    "show",
+    "site",
+    "status",
+    "sweep",
+    "tasks",
+    "transcripts",
+    "verify",
+    "watch_queue",
+    "withdraw",
+]
 
 _HOMES = {
     "authoring": ["init", "new", "note", "withdraw"],
@@ -41,6 +73,9 @@ _HOMES = {
     "power": ["power"],
     "promoting": ["promote"],
     "publishing": ["site"],
+    "queueing": ["run_queue", "watch_queue"],
+    "surveying": ["policy", "status"],
+    "transcripts": ["transcripts"],
     "reading": ["list_entries", "show", "verify"],
     "running": ["dry_run", "run"],
     "searching": ["search"],

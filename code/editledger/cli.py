@@ -217,7 +217,9 @@ def freeze(entries: Names, device: Device = None, as_json: AsJson = False) -> No
 
 @app.command()
 def run(
-    entries: Names,
+    entries: Annotated[list[str] | None, Argument(metavar="[ENTRY...]", autocompletion=_entry_names)] = None,
+    queue: Annotated[bool, Option("--queue", help="Run all that is due, in batches.")] = False,
+    watch: Annotated[bool, Option("--watch", help="With --queue: go on taking entries as they arrive.")] = False,
     stage: Annotated[str | None, Option(help="The one that is due, if left out.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the cost and the tasks, and run nothing.")] = False,
     replicate: Annotated[bool, Option("--replicate", help="Record a repeat beside a finished stage.")] = False,
@@ -227,6 +229,13 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run or resume the next stage. Entries named together share a batch."""
+    if queue:
+        if entries or stage or replicate or dry_run:
+            raise api.BadInput("--queue takes whatever is due, which `editledger status` shows. Give it no entries.")
+        _run_queue(watch, as_json, device=device, server=server, scheduler=scheduler)
+        return
+    if watch or not entries:
+        raise api.BadInput("Name the entries to run, or give --queue. Only the queue can --watch.")
     if dry_run:
         _show(api.dry_run(entries, stage=stage, replicate=replicate, workspace=_where), as_json, "costs")
         return
@@ -242,6 +251,35 @@ def run(
             progress=progress,
         )
     _show(views, as_json, "ran")
+
+
+def _run_queue(watch: bool, as_json: bool, **machines: str | None) -> None:
+    with _progress() as progress:
+        if watch:
+            for step in api.watch_queue(workspace=_where, progress=progress, **machines):
+                _show([step], as_json, "queued")
+                sys.stdout.flush()
+        steps = api.run_queue(workspace=_where, progress=progress, **machines)
+    _show(steps, as_json, "queued")
+    raise typer.Exit(int(any(step.action == "failed" and len(step.entries) == 1 for step in steps)))
+
+
+@app.command()
+def status(as_json: AsJson = False) -> None:
+    """Show the champion, the queue, the fresh tasks and what was tried."""
+    _show(api.status(workspace=_where), as_json, "surveyed")
+
+
+@app.command()
+def policy(as_json: AsJson = False) -> None:
+    """Check policy.toml, and put it on record."""
+    _show(api.policy(workspace=_where), as_json, "policy_recorded")
+
+
+@app.command()
+def transcripts(entry: Name, stage: str = "screen", arm: str = "reference", as_json: AsJson = False) -> None:
+    """Gather a harness's transcripts into a material."""
+    _show(api.transcripts(entry, stage=stage, arm=arm, workspace=_where), as_json, "gathered")
 
 
 @app.command("server")
@@ -458,8 +496,13 @@ def main() -> None:
     except SystemExit as stop:
         if stop.code == 130:
             _fail("Interrupted. What was finished is kept, and the same command resumes from there.", 130)
-        if stop.code == 2 and "--json" in sys.argv:
-            _fail("The command line is not valid. Standard error says why.", 2)
+        if stop.code == 2 and stop.__context__ and "--json" in sys.argv:
+            misuse: Any = stop.__context__  # it is on standard error already
+            print(json.dumps({"error": misuse.format_message(), "status": 2}))
+        raise
+    except Exception as error:
+        if "--json" in sys.argv:
+            print(json.dumps({"error": f"A fault in editledger. {type(error).__name__}: {error}", "status": 1}))
         raise
 
 

@@ -15,6 +15,10 @@ class BadInput(LedgerError):
     exit_status = 2
 
 
+class Busy(BadInput):
+    """Another process holds what this one needs."""
+
+
 class CheckFailed(LedgerError):
     """Something differs from what the record says."""
 

@@ -19,11 +19,15 @@ if TYPE_CHECKING:
     from editledger.commands.drafting import Fitted, Pretested, Swept
     from editledger.commands.promoting import Promoted
     from editledger.commands.publishing import Site
+    from editledger.commands.queueing import Step
     from editledger.commands.reading import Verification
     from editledger.commands.running import Cost
     from editledger.commands.searching import Searched
+    from editledger.commands.surveying import Survey
+    from editledger.commands.transcripts import Gathered
     from editledger.experiments.edit.power import Power
     from editledger.formats.tasks.report import TaskFile
+    from editledger.record.files import Json
     from editledger.record.status import Status
     from editledger.record.view import View
 
@@ -142,6 +146,29 @@ def ran(views: list[View]) -> None:
     draw([block for view in views for block in latest_run(view, teller_of(view))], unfold=False)
 
 
+def queued(steps: list[Step]) -> None:
+    from editledger.pages import programme
+
+    draw([block for step in steps for block in programme.step(vars(step))] or [Text("Nothing is due.")])
+
+
+def surveyed(survey: Survey) -> None:
+    from editledger.pages import programme
+
+    draw(programme.survey(**vars(survey)), crop=True)
+
+
+def policy_recorded(policy: Json) -> None:
+    from editledger.pages import programme
+
+    said = "policy.toml is on record." if policy["file"] else "There is no policy.toml, so the defaults hold."
+    draw([Text(said), programme.terms(policy)])
+
+
+def gathered(result: Gathered) -> None:
+    draw([Text([count(result.count, "transcript"), " for an entry's `transcripts`: ", code(result.path)])])
+
+
 def imported(view: View) -> None:
     ran([view])
 
@@ -235,4 +262,4 @@ def exported(result: Exported) -> None:
     rows: list[tuple[str, Line]] = [("path", code(result.path)), ("sha256", code(result.sha256))]
     if result.champions:
         rows.append(("stacked on", joined(result.champions)))
-    draw([_about(result.name, " is exported."), Facts(rows)])
+    draw([_about(result.name, " is exported."), Facts(rows), *(Text(doubt, "alarm") for doubt in result.doubts)])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from editledger.commands.tasks import tasks as tasks_command
 from editledger.errors import BadInput
-from editledger.formats.tasks import Task, read_passages, read_tasks, settle
+from editledger.formats.tasks import Task, read_frozen, read_passages, read_tasks, settle
 from editledger.formats.transcripts import read_transcripts
 from editledger.pages.blocks import Facts, plain
 from editledger.pages.task_preview import preview
@@ -200,8 +200,8 @@ RELEASED = {"scorer": "contains", "max_tokens": 64, "chat": True, "temperature":
 
 def test_a_stage_frozen_before_shapes_keeps_its_tasks(save):
     frozen = TaskSettings(**RELEASED)
-    assert [task.kind for task in read_tasks(save([{"id": 1, "question": "x", "answer": "y"}]), frozen)] == ["outside"]
-    assert [task.id for task in read_tasks(save("id,prompt,answers\na,x,y;z\nb,x,y;z"), frozen)] == ["a", "b"]
+    assert [task.kind for task in read_frozen(save([{"id": 1, "question": "x", "answer": "y"}]), frozen)] == ["outside"]
+    assert [task.id for task in read_frozen(save("id,prompt,answers\na,x,y;z\nb,x,y;z"), frozen)] == ["a", "b"]
 
 
 def test_a_question_that_was_used_without_its_options_is_still_known(save):

@@ -5,19 +5,19 @@ import os
 import secrets
 import shutil
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from msgspec.structs import replace
 
 from editledger.errors import BadInput, suggest
-from editledger.experiments.registry import frozen_kind, status
+from editledger.experiments.programme import Programme
+from editledger.experiments.registry import frozen_kind
 from editledger.formats.tables import read_text
 from editledger.formats.toml import load_toml
-from editledger.record.champions import CHAMPION_EVENTS, current_generation
-from editledger.record.events import Inherit, Note, Search, Sweep, Tuning, Withdrawal
+from editledger.record.events import Freeze, Inherit, Note, Search, Sweep, Tuning, Withdrawal
 from editledger.record.files import write_atomic
-from editledger.record.log import Record, records
+from editledger.record.log import Record
 from editledger.record.redaction import without_secrets
 from editledger.record.status import Status
 from editledger.record.workspace import BUILD_SCRIPT, NAME, Where, Workspace
@@ -38,7 +38,10 @@ class Created:
 
 def init(folder: Where = ".") -> Path:
     """Make a workspace, or complete one. Returns its root."""
-    return Workspace.create(folder).root
+    workspace = Workspace.create(folder)
+    if not os.path.lexists(workspace.root / "AGENTS.md"):
+        write_atomic(workspace.root / "AGENTS.md", (TEMPLATES / "AGENTS.md").read_bytes())
+    return workspace.root
 
 
 def templates() -> list[str]:
@@ -78,8 +81,8 @@ def new(
         base.pop("revision", None)
     if parent and parent.freeze:
         document["builds_on"] = [parent.name]
-        if parent.freeze.build and not model:
-            base["generation"] = current_generation(records(place, CHAMPION_EVENTS), parent.freeze.base["sha256"])
+    if "edit" in document:
+        _onto_the_programme(Programme(place), document, None if model else parent, own_model=bool(model or parent))
 
     text = tomlkit.dumps(document)
     code = {path.name: path.read_bytes() for path in origin.glob("*.py") if not path.is_symlink()}
@@ -96,6 +99,41 @@ def new(
         if parent and not parent.freeze:
             _inherit(Record(place, name), parent)
     return Created(name, f"ledger/{name}", brought, f"editledger freeze {name}")
+
+
+def _onto_the_programme(programme: Programme, document: Any, parent: Record | None, *, own_model: bool) -> None:
+    """Give a draft edit the policy's sets and the current champion, without which it could not be promoted."""
+    import tomlkit
+
+    policy, base = programme.policy, document["base"]
+    if not own_model:
+        base.update({key: value for key, value in policy.base.items() if value is not None})
+    if any(policy.sets.values()):
+        written = {stage.get("name"): stage for stage in document.get("stage", ())}
+        stages = tomlkit.aot()
+        for name, sets in policy.sets.items():
+            stage = written.get(name)
+            if sets and (not stage or stage.get("set") not in sets):
+                stage = {"name": name, "set": sets[-1]}
+            if stage:
+                stages.append(stage)
+        document["stage"] = stages
+    digest = parent.freeze.base["sha256"] if parent and parent.freeze else _champions_base(programme, base)
+    generation, _ = programme.reigning(digest)
+    if generation or "generation" in base:
+        base["generation"] = generation
+
+
+def _champions_base(programme: Programme, base: Any) -> str:
+    """The hash of a base that has champions, known by its name so that no model is read."""
+    model = str(base.get("model", ""))
+    for (digest, _), [promotion, *_] in programme.promotions.items():
+        freeze = Record(programme.workspace, promotion.header.entry, [Freeze]).frozen
+        theirs = freeze.entry["base"]
+        name = PureWindowsPath(model).name if freeze.base["absolute"] else model
+        if (name, base.get("quantize")) == (theirs["model"], theirs["quantize"]):
+            return digest
+    return ""
 
 
 def _write_folder(workspace: Workspace, name: str, files: dict[str, bytes]) -> None:
@@ -146,7 +184,7 @@ def note(
     """Add a dated remark. It changes nothing that was frozen or measured."""
     record = _record(workspace, entry, text)
     record.append(Note(text=without_secrets(text), author=author, correction=correction))
-    return status(record)
+    return Programme(record.workspace).status(record)
 
 
 def withdraw(entry: str, reason: str, *, workspace: Where = ".") -> Status:
@@ -156,7 +194,7 @@ def withdraw(entry: str, reason: str, *, workspace: Where = ".") -> Status:
         record.refresh()
         if not record.withdrawn:
             record.append(Withdrawal(text=without_secrets(reason)))
-    return status(record)
+    return Programme(record.workspace).status(record)
 
 
 def _record(workspace: Where, entry: str, text: str) -> Record:

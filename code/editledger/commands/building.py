@@ -13,6 +13,7 @@ from editledger.experiments.edit.adapters import build_of, champion, ensure_buil
 from editledger.experiments.edit.fit import current_fit, ensure_fit
 from editledger.experiments.edit.placebos import any_adapters, placebo_names, rebuild_placebos
 from editledger.experiments.experiment import Experiment, opened, working_on
+from editledger.experiments.programme import Programme
 from editledger.experiments.runtime import Progress, Runtime
 from editledger.record.events import Freeze, Placebos
 from editledger.record.files import Json, sha256, sha256_folder, write_atomic
@@ -42,6 +43,8 @@ class Exported:
     sha256: str
     champions: list[str]
     """The entries stacked beneath it in the file."""
+    doubts: list[str]
+    """What undermines it or any of them, such as a withdrawal."""
 
 
 def build(
@@ -119,4 +122,5 @@ def export(
         files = lora_files(adapter, experiment.model_name, experiment.checkpoint)
         write_folder(path, files)
         digest = sha256_folder({name: sha256(data) for name, data in files.items()})
-    return Exported(experiment.name, str(out), digest, [] if alone else experiment.champions)
+    doubts = Programme(experiment.workspace).doubts(experiment.record)
+    return Exported(experiment.name, str(out), digest, [] if alone else experiment.champions, doubts)

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from editledger.errors import BadInput, some
-from editledger.experiments.registry import status
+from editledger.experiments.programme import Programme
 from editledger.record.audit import audit_links, changes, heads
 from editledger.record.events import Build, Result
 from editledger.record.held_out import HeldOut
 from editledger.record.log import Ledger, Record, records
-from editledger.record.status import STATUS_EVENTS, Status
+from editledger.record.policy import with_policy
+from editledger.record.status import Status
 from editledger.record.workspace import Where, Workspace
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ class Verification:
 
 def list_entries(*, workspace: Where = ".") -> list[Status]:
     """Every entry's state and verdict, as recorded."""
-    return [status(record) for record in records(Workspace.find(workspace), STATUS_EVENTS).values()]
+    programme = Programme(Workspace.find(workspace))
+    return [programme.status(record) for record in programme.ledger.values()]
 
 
 def show(entry: str, *, workspace: Where = ".") -> "View":
@@ -50,14 +52,16 @@ def verify(*, head: str | None = None, workspace: Where = ".") -> Verification:
 
     if head is not None and len(head) < 16:
         raise BadInput("Give at least the first 16 digits of the head.")
-    ledger = records(Workspace.find(workspace))
-    problems = [problem for record in ledger.values() for problem in audit_entry(record)]
-    problems += [problem for found in audit_links(ledger).values() for problem in found]
-    digests = heads(ledger)
+    place = Workspace.find(workspace)
+    ledger = records(place)
+    whole = with_policy(place, ledger)
+    problems = [problem for record in whole.values() for problem in audit_entry(record)]
+    problems += [problem for found in audit_links(whole).values() for problem in found]
+    digests = heads(whole)
     if head and not any(digest.startswith(head.lower()) for digest in digests):
         problems.append(f"the ledger has never had the head {head}: events up to it were dropped, changed or merged in")
     warnings = [] if problems else [*_lost_sources(ledger), *_double_uses(ledger)]
-    events = sum(len(record.events) for record in ledger.values())
+    events = sum(len(record.events) for record in whole.values())
     return Verification(not problems, list(dict.fromkeys(problems)), warnings, len(ledger), events, digests[-1])
 
 

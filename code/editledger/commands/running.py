@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from editledger.experiments.batches import Batch, batches
 from editledger.experiments.experiment import opened, working_on
 from editledger.experiments.kind import Workload
-from editledger.experiments.running import failures_recorded
+from editledger.experiments.programme import Programme
+from editledger.experiments.running import Running, failures_recorded
 from editledger.experiments.runtime import Progress, Runtime
 from editledger.experiments.views import view
 from editledger.record.runs import plan_of
@@ -26,16 +28,28 @@ def run(
     progress: Progress | None = None,
 ) -> list[View]:
     """Run or resume each entry's next stage. Edits named together share one batch, and so their references."""
-    if device and not scheduler:  # a slip here must not begin a run
+    runtime = Runtime(workspace, device, progress, server, scheduler)
+    require_device(runtime)
+    with working_on(runtime, entries) as experiments:
+        for batch in batches(experiments, stage, replicate):
+            run_batch(batch)
+        programme = Programme(runtime.workspace)
+        return [view(experiment.record, [], programme) for experiment in experiments]
+
+
+def require_device(runtime: Runtime) -> None:
+    """A slip in its name must not begin a run."""
+    if runtime.device and not runtime.scheduler:
         from editledger.models.loading import choose_device
 
-        choose_device(device)
-    with working_on(Runtime(workspace, device, progress, server, scheduler), entries) as experiments:
-        for batch in batches(experiments, stage, replicate):
-            runs = batch.resume_or_begin()
-            with failures_recorded(runs):
-                batch.kind.run(runs)
-        return [view(experiment.record, []) for experiment in experiments]
+        choose_device(runtime.device)
+
+
+def run_batch(batch: Batch, name: str | None = None) -> list[Running[Any]]:
+    runs = batch.resume_or_begin(name)
+    with failures_recorded(runs):
+        batch.kind.run(runs)
+    return runs
 
 
 @dataclass(frozen=True, kw_only=True)

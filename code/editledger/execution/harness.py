@@ -22,16 +22,18 @@ from editledger.execution.adapter_cache import AdapterCache
 from editledger.execution.imported import all_errors, is_outage, outcome_rows, read_judged, require_same_documents
 from editledger.execution.runner import Finished, Shard
 from editledger.execution.server import ServerBackend
+from editledger.execution.transcripts import transcript_rows
 from editledger.execution.trial import Trial
 from editledger.formats.tasks import Task
 from editledger.record.files import Json, json_lines, sha256, write_atomic
-from editledger.record.redaction import scrubbed
+from editledger.record.redaction import scrubbed, without_folders, without_secrets
 from editledger.record.values import Proof
 from editledger.record.workspace import inside
 from editledger.schema.arms import Arm
 from editledger.schema.stage import Harness
 
 _LOG_BYTES = 1 << 20
+_TRANSCRIPTS = "transcripts.jsonl"
 _TOGETHER = 1.0
 """Arms that end within so many seconds are recorded as one event."""
 _IDS_BYTES = 30_000 if sys.platform == "win32" else 100_000
@@ -101,7 +103,8 @@ class Harnessed:
                     require_same_documents(rows)
                     self._require_unchanged()
                     logs = self._logs({arm: folders[arm] for arm in sound})
-                    yield Finished(replace(shard, arms=sound), own, self._where(), logs)
+                    transcripts = {arm: _kept_transcripts(folders[arm]) for arm in sound}
+                    yield Finished(replace(shard, arms=sound), own, self._where(), logs, transcripts)
                 for future in ended.values():
                     future.result()
 
@@ -109,6 +112,7 @@ class Harnessed:
         """An error on every task is an outage and no finding, so the arm runs again."""
         folder.mkdir()
         for _ in range(2):
+            (folder / _TRANSCRIPTS).write_bytes(b"")
             parts = _within_argument_limit(shard.tasks)
             rows = [row for tasks in parts for row in self._call(replace(shard, tasks=tasks), arm, folder, stop)]
             if not all_errors(rows):
@@ -131,7 +135,24 @@ class Harnessed:
                     raise Unfinished(f"The harness ran past its {limit:g} seconds in shard {shard.number}.")
         if process.returncode:
             raise Unfinished(f"The harness ended with status {process.returncode} for {arm} in shard {shard.number}.")
-        return self._rows(shard, arm, folder / "out")
+        rows = self._rows(shard, arm, folder / "out")
+        if self.harness.transcripts and not all_errors(rows):
+            self._keep_transcripts(shard, arm, folder)
+        return rows
+
+    def _transcript_files(self, out: Path) -> list[Path]:
+        pattern = self.harness.transcripts
+        return sorted(path for path in out.glob(pattern) if path.is_file()) if pattern else []
+
+    def _keep_transcripts(self, shard: Shard, arm: str, folder: Path) -> None:
+        paths = self._transcript_files(folder / "out")
+        if not paths:
+            raise BadInput(f"The harness left no file that matches {self.harness.transcripts} in {{out}} for {arm}.")
+        rows = transcript_rows(
+            paths, {task.id for task in shard.tasks}, lambda text: self._private(text, folder.parent)
+        )
+        with (folder / _TRANSCRIPTS).open("ab") as file:
+            file.write(json_lines(rows))
 
     def _require_unchanged(self) -> None:
         for name, data in self.files.items() if self.in_place else ():
@@ -183,7 +204,7 @@ class Harnessed:
 
     def _rows(self, shard: Shard, arm: str, out: Path) -> list[Json]:
         harness = self.harness
-        paths = sorted(path for path in out.glob(harness.outcomes) if path.is_file())
+        paths = sorted({path for path in out.glob(harness.outcomes) if path.is_file()} - {*self._transcript_files(out)})
         if not paths:
             raise BadInput(f"The harness left no file that matches {harness.outcomes} in {{out}} for {arm}.")
         outcomes = read_judged(paths, self.trial.stage, harness.metric, harness.filter)
@@ -203,6 +224,15 @@ class Harnessed:
     def _scrubbed(self, text: str, scratch: Path) -> str:
         address = self.server.client.address if self.server else None
         return scrubbed(text, address=address, folders=[scratch, self.home, self.cache.checkpoint.folder])
+
+    def _private(self, text: str, scratch: Path) -> str:
+        """A transcript keeps the paths and addresses of its task, which a fit needs, and loses this machine's."""
+        text = without_secrets(text.replace(self.server.client.address, "<address>") if self.server else text)
+        return without_folders(text, [scratch, self.home, self.cache.checkpoint.folder])
+
+
+def _kept_transcripts(folder: Path) -> list[Json]:
+    return [json.loads(line) for line in (folder / _TRANSCRIPTS).read_bytes().splitlines()]
 
 
 def write_files(home: Path, files: dict[str, bytes]) -> None:

@@ -31,6 +31,8 @@ class Finished:
     """The device or server that ran it."""
     logs: dict[str, str] = field(default_factory=dict)
     """A harness's output, by arm."""
+    transcripts: dict[str, list[Json]] = field(default_factory=dict)
+    """A harness's, by arm."""
     proof: Proof | None = None
     """Of liveness, taken where it ran and as soon as it ended."""
 

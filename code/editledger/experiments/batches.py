@@ -29,6 +29,11 @@ class Batch:
     def names(self) -> list[str]:
         return [experiment.name for experiment in self.experiments]
 
+    def admits(self, other: Experiment[Any]) -> bool:
+        """Whether it would meet the same references on the same tasks."""
+        ours = self.kind.conditions(self.experiments[0], self.stage)
+        return ours is not None and other.kind is self.kind and self.kind.conditions(other, self.stage) == ours
+
     def plan(self) -> Plan:
         if not self.replicate:
             return self.kind.plan(self.experiments, self.stage)
@@ -39,7 +44,7 @@ class Batch:
         starts = [open_run(experiment.record, self.stage, replicate=self.replicate) for experiment in self.experiments]
         return [Running(experiment, start) for experiment, start in zip(self.experiments, starts, strict=True) if start]
 
-    def resume_or_begin(self) -> list[Running[Any]]:
+    def resume_or_begin(self, name: str | None = None) -> list[Running[Any]]:
         if any(run.start.source == "imported" for run in self.begun()):
             raise BadInput(f"The {self.stage} of {self.names[0]} is being imported. Import its other arms.")
         source = self.kind.source(self.experiments[0], self.stage)
@@ -52,7 +57,7 @@ class Batch:
         if runs:
             return runs
         plan = self.plan()
-        name = secrets.token_hex(4)
+        name = name or secrets.token_hex(4)
         return [
             begin(experiment, self.stage, plan, batch=name, entries=self.names, source=source, replicate=self.replicate)
             for experiment in self.experiments

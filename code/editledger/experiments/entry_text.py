@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 
 from editledger.errors import LedgerError
-from editledger.experiments.registry import draft_kind
+from editledger.experiments.registry import draft_kind, live_policy
 from editledger.formats.tables import read_text
 from editledger.formats.toml import MOST_BYTES, load_toml, read_toml
 from editledger.record.files import Json
@@ -38,7 +38,7 @@ def entry_text(record: Record) -> EntryText:
         if not freeze:
             kind = draft_kind(path)
             experiment = kind.name
-            read_toml(path, kind.entry_type)
+            read_toml(path, kind.entry_type, live_policy(workspace))
         elif freeze.base["absolute"]:
             model = model_of(load_toml(path))
     except LedgerError as error:

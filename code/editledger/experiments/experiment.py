@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, cast
 
 from editledger.errors import BadInput, CheckFailed
 from editledger.experiments.kind import E, Kind
-from editledger.experiments.registry import draft_kind, frozen_entry, frozen_kind
+from editledger.experiments.registry import draft_kind, frozen_entry, frozen_kind, live_policy
 from editledger.experiments.runtime import Runtime
 from editledger.fitting.sources import Finding
 from editledger.formats.toml import read_toml
@@ -21,7 +21,10 @@ from editledger.record.champions import CHAMPION_EVENTS, champions_of, current_g
 from editledger.record.events import Freeze
 from editledger.record.files import sha256, sha256_file
 from editledger.record.log import Record, records
+from editledger.record.policy import POLICY_FILE
 from editledger.schema.base import Base
+from editledger.schema.fields import SHARED_CODE
+from editledger.schema.policy import Policy
 from editledger.schema.protocol import Protocol
 
 if TYPE_CHECKING:
@@ -45,7 +48,7 @@ class Experiment(Generic[E]):
             self.entry = cast(E, frozen_entry(self.record))
         else:
             self.kind = draft_kind(self.live(self.entry_path))
-            self.entry = read_toml(self.live(self.entry_path), self.kind.entry_type)
+            self.entry = read_toml(self.live(self.entry_path), self.kind.entry_type, self.policy)
 
     @property
     def freeze(self) -> Freeze | None:
@@ -87,6 +90,8 @@ class Experiment(Generic[E]):
 
     def code(self, function: str) -> bytes:
         """The bytes of an author's function, as they were hashed."""
+        if function.startswith(SHARED_CODE):
+            return self.material(function.partition(":")[0]).read_bytes()
         path = self.code_path(function)
         expected = self.freeze.files[path] if self.freeze else self.digest(path)
         code = self.workspace.path(path).read_bytes()
@@ -98,11 +103,20 @@ class Experiment(Generic[E]):
         return read_toml(self.material(relative), Protocol) if relative else Protocol()
 
     @cached_property
+    def policy(self) -> Policy:
+        """The one that it is written under."""
+        if self.freeze:
+            return read_toml(self.material(POLICY_FILE), Policy) if POLICY_FILE in self.freeze.materials else Policy()
+        if self.workspace.path(POLICY_FILE).exists():
+            self.live(POLICY_FILE)
+        return live_policy(self.workspace)
+
+    @cached_property
     def as_written(self) -> E:
         """Only entry.toml may hold an absolute path or an address. The record has what can be shared."""
         if not self.freeze:
             return self.entry
-        return read_toml(self.record.file(self.freeze, self.entry_path), self.kind.entry_type)
+        return read_toml(self.record.file(self.freeze, self.entry_path), self.kind.entry_type, self.policy)
 
     @cached_property
     def base(self) -> Base:

@@ -1,6 +1,7 @@
 """The freeze: resolve an entry, check it, hash all that it rests on, and lock it."""
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,7 +12,8 @@ from editledger.record.environment import environment
 from editledger.record.events import Event, Freeze, Pretest, Promotion, Result
 from editledger.record.files import json_bytes, sha256_file, write_atomic
 from editledger.record.log import records
-from editledger.record.predictions import of_references
+from editledger.record.policy import POLICY_FILE, policy_record
+from editledger.record.predictions import for_one_arm, of_references
 from editledger.record.redaction import literal_keys
 from editledger.record.runs import measures_of, results
 from editledger.record.workspace import BUILD_SCRIPT
@@ -47,11 +49,13 @@ def freeze_draft(experiment: Experiment[Any]) -> None:
         remarks=resolved.remarks,
     )
     freeze, files = experiment.kind.prepare(experiment, entry, freeze)
-    freeze, snapshots = _with_snapshots(experiment, freeze, entry.material_paths)
+    policy = [POLICY_FILE] if freeze.terms else []
+    freeze, snapshots = _with_snapshots(experiment, freeze, [*entry.material_paths, *policy])
 
     depends = [event for _, event in pinned.values()]
     for parent in parents:
         depends += [event for event in parent.record.events if isinstance(event, Freeze | Promotion | Result)]
+    depends += policy_record(experiment.workspace).events[-1:]
     files = _own_files(experiment) | files | snapshots
     with experiment.workspace.lock():
         experiment.workspace.instruct_git()
@@ -59,8 +63,12 @@ def freeze_draft(experiment: Experiment[Any]) -> None:
 
 
 def refuse_keys(experiment: Experiment[Any], relative: str) -> None:
+    refuse_keys_in(experiment.live(relative), relative)
+
+
+def refuse_keys_in(path: Path, relative: str) -> None:
     """A frozen file is shared, and can never be changed."""
-    text = experiment.live(relative).read_text("utf-8", errors="replace")
+    text = path.read_text("utf-8", errors="replace")
     for number, line in enumerate(text.split("\n"), 1):
         if literal_keys(line):
             raise BadInput(
@@ -99,7 +107,7 @@ def _latest_freezes(experiment: Experiment[Any]) -> list[Event]:
 
 
 def _check_prediction(prediction: Prediction, known: Collection[str]) -> None:
-    measure = prediction.measure
+    measure = for_one_arm(prediction.measure)
     require_measure(measure, known)
     if prediction.versus == "references" and of_references(measure)[0] not in known:
         raise BadInput(f"The references have no measure like {measure}. Name an arm's, as in screen.edit.tokens.")

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from editledger.experiments.running import Running
     from editledger.fitting.sources import Finding
     from editledger.pages.teller import Teller
+    from editledger.record.held_out import HeldOut
 
 E = TypeVar("E", bound=Entry)
 
@@ -110,7 +111,8 @@ class Kind(ABC, Generic[E]):
 
     def source(self, experiment: Experiment[E], stage: str) -> str:
         """How the record names the way in which a stage runs. Refuses one that cannot run as asked."""
-        if experiment.runtime.server or experiment.runtime.scheduler:
+        runtime = experiment.runtime
+        if (runtime.server or runtime.scheduler) and not runtime.queued:
             raise BadInput(f"{experiment.name} is an assay, which runs in this process. Drop --server and --scheduler.")
         return "local"
 
@@ -129,9 +131,13 @@ class Kind(ABC, Generic[E]):
     def flips(self, record: Record, entry: E, start: Start) -> list[Flip]:
         return []
 
-    def pools(self, record: Record, entry: E) -> dict[str, Callable[[], list[Planned]]]:
-        """By path, a way to read the tasks from which a frozen entry draws fresh ones."""
+    def pools(self, record: Record) -> dict[str, Callable[[], list[Planned]]]:
+        """By name, a way to read the tasks from which a frozen entry draws fresh ones."""
         return {}
+
+    def shortage(self, record: Record, entry: E, held_out: HeldOut) -> str | None:
+        """Why the stage that is due could not begin, for want of fresh tasks."""
+        return None
 
     def finding(self, experiment: Experiment[E]) -> Finding | None:
         """What a recipe can take from it, once it has finished."""

@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 from editledger import experiments
 from editledger.errors import BadInput, CheckFailed, suggest
-from editledger.formats.toml import load_toml
+from editledger.formats.toml import load_toml, read_toml
 from editledger.record.files import Json
 from editledger.record.log import Record
+from editledger.record.policy import POLICY_FILE
 from editledger.record.status import Status, model_of, progress, spec_of
+from editledger.record.workspace import Workspace
 
 if TYPE_CHECKING:
     from editledger.experiments.kind import Kind
     from editledger.schema.entry import Entry
+    from editledger.schema.policy import Policy
 
 
 def kinds() -> dict[str, Kind[Any]]:
@@ -51,6 +54,13 @@ def draft_kind(path: Path) -> Kind[Any]:
     return kind
 
 
+def live_policy(workspace: Workspace) -> Policy:
+    from editledger.schema.policy import Policy
+
+    path = workspace.path(POLICY_FILE)
+    return read_toml(path, Policy) if path.exists() else Policy()
+
+
 def kind_named(name: str) -> Kind[Any]:
     kind = _kind_in(name)
     if not kind:
@@ -76,6 +86,7 @@ def frozen_entry(record: Record) -> Entry:
 
 
 def status(record: Record) -> Status:
+    """From its own record alone. `Programme.status` adds what the others say of it."""
     spec = spec_of(record)
     return Status(
         **vars(progress(record)),
@@ -84,6 +95,7 @@ def status(record: Record) -> Status:
         title=str(spec.get("title", "")),
         author=str(spec.get("author", "")),
         model=model_of(spec),
+        doubts=[],
     )
 
 

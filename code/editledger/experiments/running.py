@@ -66,6 +66,7 @@ class Running(Generic[E]):
         guardrail: str | None = None,
         probe: Proof | None = None,
         logs: Mapping[str, str] | None = None,
+        transcripts: Mapping[str, Sequence[Json]] | None = None,
     ) -> None:
         stem = f"{guardrail}-{number:03d}" if guardrail else f"{number:03d}"
         path, digest = self.store_rows(stem, rows)
@@ -73,6 +74,7 @@ class Running(Generic[E]):
             self.record.store(f"{self.start.stage}-{stem}-{arm}", ".log", log.encode())
             for arm, log in (logs or {}).items()
         )
+        kept = {arm: self.store_rows(f"{stem}-{arm}-transcripts", own) for arm, own in (transcripts or {}).items()}
         shard = Shard(
             run=self.start.hash,
             rows=path,
@@ -82,8 +84,9 @@ class Running(Generic[E]):
             guardrail=guardrail,
             probe=probe,
             logs=list(stored_logs),
+            transcripts={arm: file for arm, (file, _) in kept.items()},
         )
-        self.record.append(shard, {path: digest} | stored_logs)
+        self.record.append(shard, {path: digest} | stored_logs | dict(kept.values()))
 
     def fail(self, message: str, *, invalid: bool) -> None:
         self.record.append(Failure(run=self.start.hash, message=scrubbed(message), invalid=invalid))

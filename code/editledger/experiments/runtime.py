@@ -19,11 +19,15 @@ class Runtime:
         progress: Progress | None = None,
         server: str | None = None,
         scheduler: str | None = None,
+        *,
+        queued: bool = False,
     ) -> None:
         self.workspace = Workspace.find(workspace)
         self.device = device
         self.server = server
         self.scheduler = scheduler
+        self.queued = queued
+        """The entries are whichever are due, so the server and the scheduler are for those that can use them."""
         self.bases = BaseCache(self.workspace.root, device, self.tell)
         self._progress = progress
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from editledger.experiments.entry_text import entry_text
-from editledger.experiments.registry import frozen_entry, frozen_kind, kind_named, status
+from editledger.experiments.programme import Programme
+from editledger.experiments.registry import frozen_entry, frozen_kind, kind_named
 from editledger.record.events import (
     Build,
     Event,
@@ -16,6 +17,7 @@ from editledger.record.events import (
     Placebos,
     Pretest,
     Probe,
+    Promotion,
     Restart,
     Result,
     Search,
@@ -54,7 +56,8 @@ _MOMENT = (
 _BULKY = ("tasks", "entry", "sketch")
 
 
-def view(record: Record, problems: list[str]) -> View:
+def view(record: Record, problems: list[str], programme: Programme | None = None) -> View:
+    programme = programme or Programme(record.workspace)
     freeze = record.freeze
     entry = frozen_entry(record) if freeze else None
     pretest = _step(record, Pretest, freeze.pretest if freeze else None)
@@ -62,8 +65,12 @@ def view(record: Record, problems: list[str]) -> View:
     foreseen = [result for result in finished if "retrospective" not in result.labels]
     selection = record.last(Selection)
     text = entry_text(record)
+    status = replace(programme.status(record), model=model_of(text.spec))
+    if problems or text.mistake:
+        status = replace(status, next=None)
+    promotion = record.last(Promotion)
     return View(
-        **vars(replace(status(record), model=model_of(text.spec))),
+        **vars(status),
         experiment=freeze.experiment if freeze else text.experiment,
         spec=text.spec,
         measures=_measures(finished, pretest),
@@ -81,6 +88,9 @@ def view(record: Record, problems: list[str]) -> View:
         written=text.toml,
         placebos=_dated(record.last(Placebos)),
         selected=selection.selected if selection else [],
+        attempts=programme.attempts(record),
+        concessions=promotion.concessions if promotion else [],
+        obstacle=programme.obstacle(record),
         mistake=text.mistake,
     )
 
@@ -133,6 +143,7 @@ def _run(record: Record, entry: Entry | None, start: Start) -> Run:
     measurements = record.of_run(Measurement, start)
     guarded = [event for event in measurements if isinstance(event, Shard | Import) and event.guardrail]
     own = [event for event in measurements if not (isinstance(event, Shard | Import) and event.guardrail)]
+    sets = {stage["name"]: stage["set"] for stage in record.frozen.entry.get("stage", ())}
     unjudged = "invalid" if end else None
     return Run(
         stage=start.stage,
@@ -140,6 +151,7 @@ def _run(record: Record, entry: Entry | None, start: Start) -> Run:
         replicate=start.replicate,
         source=start.source,
         evaluation_set=start.evaluation_set,
+        set=sets.get(start.stage),
         arms=start.arms,
         started=start.time,
         ended=end.time if end else None,

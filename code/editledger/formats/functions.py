@@ -5,6 +5,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import PurePosixPath
 from types import ModuleType
 from typing import Any
 
@@ -20,7 +21,7 @@ def any_loaded() -> bool:
 def load_function(reference: str, source: bytes) -> Callable[..., Any]:
     """Runs exactly the bytes that were hashed. `reference` is as in `recipe.py:fit`."""
     file, _, name = reference.partition(":")
-    module = ModuleType(_PREFIX + file.removesuffix(".py"))
+    module = ModuleType(_PREFIX + PurePosixPath(file).stem)
     sys.modules[module.__name__] = module  # dataclasses look their module up
     with _blamed_on(file):
         exec(compile(source, file, "exec"), vars(module))

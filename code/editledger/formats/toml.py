@@ -40,13 +40,13 @@ def load_toml(path: Path) -> dict[str, Any]:
     return _parse(path, read_text(path, MOST_BYTES))
 
 
-def read_toml(path: Path, model: type[M]) -> M:
+def read_toml(path: Path, model: type[M], context: object = None) -> M:
     from pydantic import ValidationError
 
     text = read_text(path, MOST_BYTES)
     written = _parse(path, text)
     try:
-        return model.model_validate(written)
+        return model.model_validate(written, context=context)
     except ValidationError as error:
         mistakes = explain(written, error.errors(include_url=False), most=_MOST_MISTAKES)
     lines = _lines(text)

@@ -6,7 +6,7 @@ from editledger.pages import findings
 from editledger.pages.blocks import Block, Code, Facts, Fold, Items, Line, Prose, Span, Table, Text
 from editledger.pages.words import code, entry_link, joined, mark, number, percent, when
 from editledger.record.files import Json
-from editledger.record.predictions import Scored, score
+from editledger.record.predictions import Scored, for_one_arm, score
 from editledger.record.view import Moment, View
 from editledger.schema.entry import Prediction
 
@@ -58,10 +58,15 @@ def predictions(view: View) -> list[Block]:
     for p in scored:
         notes = [f"against {'the references' if p.versus == 'references' else p.versus}"] * bool(p.versus)
         notes += ["crosses batches"] * p.crosses_batches + ["known at the freeze"] * (not p.forecast)
+        if for_one_arm(p.measure) != p.measure:
+            notes.append("the worst of them")
         measure: Line = [code(p.measure), *([Span(f" {', '.join(notes)}", "quiet")] if notes else [])]
         outcome = Span("not yet measured", "quiet") if p.value is None else mark(p.outcome)
         rows.append([outcome, measure, predicted(p), _amount(p, p.value)])
     blocks: list[Block] = [Table(["outcome", "measure", "predicted", "measured"], rows)]
+    reasons: list[tuple[str, Line]] = [(p.measure, p.reason) for p in scored if p.reason]
+    if reasons:
+        blocks.append(Fold("Why these ranges", [Facts(reasons)]))
     fates = {"held": Span("not triggered", "good"), "missed": Span("triggered", "bad")}
     if falsifiers := [p for p in scored if p.falsifier]:
         rows = [
@@ -81,6 +86,8 @@ def text(view: View, lead: str) -> list[Block]:
     blocks: list[Block] = [Text(fixed, "aside")]
     if (hypothesis := str(view.spec.get("hypothesis", ""))).strip() != lead:
         blocks.append(Prose(hypothesis))
+    if view.spec.get("approximations") and not view.mistake:
+        blocks += [Text("Approximations", "heading"), Items(view.spec["approximations"])]
     if view.written:
         blocks.append(Fold("entry.toml", [Code(view.written)]))
     for note in view.notes:

@@ -62,7 +62,7 @@ def _why_not(view: View, stage: str) -> str:
 
 def _conditions(run: Run) -> list[tuple[str, Line]]:
     rows: list[tuple[str, Line]] = [
-        ("Evaluation set", code(run.evaluation_set)),
+        ("Evaluation set", code(run.set or run.evaluation_set)),
         ("Batch", code(run.batch)),
         ("Run", _SOURCES.get(run.source, run.source)),
     ]

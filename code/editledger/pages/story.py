@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from editledger.pages import evidence, runs
 from editledger.pages.blocks import Block, Code, Facts, Figure, Items, Line, Prose, Section, Text, spans
 from editledger.pages.teller import Teller
-from editledger.pages.words import LABELS, count, joined, labelled, mark, next_step, when
+from editledger.pages.words import LABELS, count, entry_link, joined, labelled, mark, next_step, when
 from editledger.record.view import Run, View
 
 _LEAD = 420
@@ -50,7 +50,7 @@ def story(view: View, teller: Teller) -> Story:
         name=view.name,
         title=view.title or view.name,
         byline=_byline(view),
-        alarms=_alarms(view.problems, view.mistake),
+        alarms=[*_alarms(view.problems, view.mistake), *_doubts(view)],
         verdict=labelled(view.verdict or view.state, view.labels),
         finding=_finding(view, run, teller),
         caveats=_caveats(view, run, teller),
@@ -81,10 +81,15 @@ def latest_run(view: View, teller: Teller) -> list[Block]:
     """What `run` and `import` report."""
     run = view.runs[-1]
     stage = runs.TITLES[run.stage].lower()
-    title = f"{view.name}: {f'{stage} replicate' if run.replicate else stage}, batch {run.batch}"
+    if run.replicate:
+        stage += " replicate"
+    if run.set:
+        stage += f" on {run.set}"
+    title = f"{view.name}: {stage}, batch {run.batch}"
     blocks = [Text(title, "heading"), *runs.outcome(run, teller)]
     if run.rule:
         blocks += [Text(LABELS[label], "aside") for label in run.labels if label in LABELS]
+        blocks += [Text(said) for said in (*_attempts(view), view.obstacle) if said]
         blocks += evidence.predictions(view) if view.predictions and not run.replicate else []
     return blocks + next_step(view.next or f"editledger show {view.name}")
 
@@ -104,11 +109,22 @@ def _alarms(problems: list[str], mistake: str | None) -> list[Block]:
     return blocks
 
 
+def _doubts(view: View) -> list[Block]:
+    return [Text("This entry is undermined.", "alarm"), Items(view.doubts)] if view.doubts else []
+
+
+def _attempts(view: View) -> list[str]:
+    if not view.attempts:
+        return []
+    entries, confirmations = len(view.attempts.entries), count(view.attempts.confirmations, "confirmation")
+    return [f"This edit and its near-duplicates were tried {entries} times, with {confirmations}."]
+
+
 def _finding(view: View, run: Run | None, teller: Teller) -> str:
     if view.verdict == "invalid":
         return "The latest run failed a validity check. That is no finding, and it may be run again."
     if run:
-        return teller.finding(run)
+        return " ".join([teller.finding(run), *_attempts(view)])
     if view.state == "running":
         return "A run has begun, and has no verdict yet."
     if view.state == "withdrawn":
@@ -133,6 +149,16 @@ def _caveats(view: View, run: Run | None, teller: Teller) -> list[Block]:
     rows["Replicates"] = joined(mark(again.verdict) for again in view.runs if again.replicate and again.verdict)
     for label in (label for own in view.runs if not own.replicate for label in own.labels):
         rows[label.capitalize()] = LABELS.get(label, "")
+    if view.attempts:
+        rows["Attempts"] = joined(map(entry_link, view.attempts.entries))
+    if view.concessions:
+        rows["Policy"] = f"It was promoted only because the policy accepts `{'` and `'.join(view.concessions)}`."
+    rows["Held back"] = view.obstacle or ""
+    restarts = sum(own.restarts for own in view.runs)
+    if restarts:
+        rows["Restarts"] = f"{restarts}. What had been measured was kept each time."
+    if view.spec.get("replaces") and not view.mistake:
+        rows["Replaces"] = entry_link(view.spec["replaces"])
     corrections = sum(bool(note.get("correction") and note["later"]) for note in view.notes)
     if corrections:
         rows["Corrected"] = f"The frozen text has {count(corrections, 'later correction')}, shown beside it."

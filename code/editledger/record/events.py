@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from editledger.record.files import Json
 from editledger.record.values import (
@@ -16,6 +16,7 @@ from editledger.record.values import (
     SequentialTest,
     SourceFile,
     StoredMeasure,
+    Term,
 )
 from editledger.schema.arms import Arm
 
@@ -182,6 +183,8 @@ class Freeze(Event, frozen=True, kw_only=True):
     """By stage, the snapshot of each file of the workspace that its harness runs. Format 1 froze none."""
     foreign_scripts: dict[str, str] = {}
     """By name, the hash of each script outside the workspace that a harness's command names."""
+    terms: dict[str, str] = {}
+    """The hash of each set and guardrail that it took from the policy."""
     fit: str | None = None
     build: str | None = None
     pretest: str | None = None
@@ -248,6 +251,8 @@ class Shard(Measurement, frozen=True, kw_only=True):
     """Whose tasks they are, if not the stage's."""
     probe: Proof | None = None
     logs: list[str] = []
+    transcripts: dict[str, str] = {}
+    """By arm, the file of the harness's transcripts."""
 
 
 class Import(Measurement, frozen=True, kw_only=True):
@@ -311,11 +316,32 @@ class Promotion(Event, frozen=True, kw_only=True):
     kind = "promote"
     base: str
     generation: int
+    concessions: list[str] = []
+    """What the policy accepted that the defaults would not: improved, reused or imported."""
+
+
+class PolicyChange(Event, frozen=True, kw_only=True):
+    """policy.toml was written, changed or removed. With no field given, it holds the terms where there is no file."""
+
+    kind = "policy"
+    sha256: str | None = None
+    file: str | None = None
+    """Its snapshot."""
+    terms: dict[str, Term] = {}
+    """Under names such as `set screen_v1` and `guardrail capitals`."""
+    base: Json = {}
+    sets: dict[str, list[str]] = {}
+    """By stage, those that a champion may have taken."""
+    placebos: int = 0
+    accept: list[str] = field(default_factory=lambda: ["confirmed"])
+    allow: list[str] = []
+    batch: int = 8
+    promote: bool = False
 
 
 _TYPES: list[type[Event]] = [
     *(Fit, Pretest, Sweep, Search, Inherit, Build, Freeze, Placebos),
     *(Start, Probe, Selection, Shard, Import, Unmeasured, Restart, Result, Failure),
-    *(Note, Withdrawal, Promotion),
+    *(Note, Withdrawal, Promotion, PolicyChange),
 ]
 EVENT_TYPES = {event_type.kind: event_type for event_type in _TYPES}

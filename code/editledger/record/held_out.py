@@ -2,17 +2,21 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 
+from editledger.errors import LedgerError
 from editledger.formats.content import fingerprint
 from editledger.record.events import Freeze, Import, Measurement, Result, Selection, Shard, Start, Tuning
 from editledger.record.log import Ledger, Record
-from editledger.record.runs import Planned, guardrail_plan, plan_of, results, starts
+from editledger.record.runs import Planned, plan_of, read_plan, results, starts
 
 HELD_OUT_EVENTS = (Tuning, Freeze, Start, Measurement, Result)
 _PROPER_NAME = re.compile(r"(?=.*[^\W\d_]).{12,}")
 """An id such as django__django-11099 names one task wherever it stands. One such as 7 or q12 does not."""
 _NEVER = "9999"
+_DAMAGED = (LedgerError, TypeError, ValueError)
 
 
 def _is_outside(task: Planned) -> bool:
@@ -64,15 +68,21 @@ class TaskSet:
 def lineage(ledger: Ledger, names: Iterable[str]) -> list[str]:
     """These entries, those that they build or stack on, and so on back."""
     found = list(dict.fromkeys(names))
+    known = set(found)
     for name in found:
         freeze = ledger[name].freeze if name in ledger else None
         if freeze:
-            found += [parent for parent in freeze.parents if parent not in found]
+            found += [parent for parent in freeze.parents if parent not in known]
+            known.update(freeze.parents)
     return [name for name in found if name in ledger]
 
 
 def family(ledger: Ledger, name: str) -> list[str]:
-    """A frozen entry, its near-duplicates, theirs and so on, in the order of their freezes."""
+    return families(ledger)[name]
+
+
+def families(ledger: Ledger) -> dict[str, list[str]]:
+    """For each frozen entry: itself, its near-duplicates, theirs and so on, in the order of their freezes."""
     freezes = {other: record.freeze for other, record in ledger.items() if record.freeze}
     related: dict[str, list[str]] = {other: [] for other in freezes}
     for other, freeze in freezes.items():
@@ -80,14 +90,20 @@ def family(ledger: Ledger, name: str) -> list[str]:
             if near["entry"] in related:
                 related[other].append(near["entry"])
                 related[near["entry"]].append(other)
-    found = [name]
-    for member in found:
-        found += [other for other in dict.fromkeys(related[member]) if other not in found]
-    return sorted(found, key=lambda member: freezes[member].time)
+    found: dict[str, list[str]] = {}
+    for name in freezes:
+        members, unvisited = set(), [] if name in found else [name]
+        while unvisited:
+            member = unvisited.pop()
+            if member not in members:
+                members.add(member)
+                unvisited += related[member]
+        found |= dict.fromkeys(members, sorted(members, key=lambda member: freezes[member].time))
+    return found
 
 
 def read_by(events: Iterable[Tuning]) -> TaskSet:
-    return TaskSet(_as_read(task) for event in events for task in event.tasks)
+    return TaskSet(map(_as_read, {task for event in events for task in event.tasks}))
 
 
 def _as_read(recorded: str) -> Planned:
@@ -100,38 +116,53 @@ def tuned_on(ledger: Ledger, names: Iterable[str]) -> TaskSet:
     return read_by(event for name in lineage(ledger, names) for event in ledger[name].all(Tuning))
 
 
-def measured(record: Record, start: Start) -> Iterator[tuple[Measurement, list[Planned]]]:
-    """Each event that put results of this run in the ledger, with their tasks."""
-    plans: dict[str | None, list[Planned]] = {None: plan_of(record, start)}
-    for event in record.of_run(Measurement, start):
-        guardrail = event.guardrail if isinstance(event, Shard | Import) else None
-        if guardrail and guardrail not in plans:
-            plans[guardrail] = guardrail_plan(record, guardrail)
-        match event:
-            case Selection():
-                yield event, [task for task in plans[None] if task.shard == 0]
-            case Shard():
-                yield event, [task for task in plans[guardrail] if task.shard == event.shard]
-            case _:
-                yield event, plans[guardrail]
+@dataclass(frozen=True)
+class _Part:
+    """An event that put results in the ledger, and the part of a plan that they are of."""
+
+    record: Record
+    event: Measurement
+    owner: Start | Freeze
+    plan: str
+    shard: int | None
+    """None for the whole plan."""
+
+    @property
+    def key(self) -> tuple[str | None, int | None]:
+        return self.owner.files.get(self.plan), self.shard
+
+    @property
+    def tasks(self) -> list[Planned]:
+        return [task for task in read_plan(self.record, self.owner, self.plan) if self.shard in (None, task.shard)]
+
+
+def _parts(record: Record, run: Start | None = None) -> Iterator[_Part]:
+    for start in [run] if run else record.all(Start):
+        for event in record.of_run(Measurement, start):
+            shard = event.shard if isinstance(event, Shard) else None
+            if isinstance(event, Shard | Import) and event.guardrail:
+                yield _Part(record, event, record.frozen, record.frozen.guardrails[event.guardrail]["plan"], shard)
+            else:
+                yield _Part(record, event, start, start.plan, 0 if isinstance(event, Selection) else shard)
 
 
 class HeldOut:
     """Says which tasks are fresh. Nothing else in the package decides that."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, *, lenient: bool = False) -> None:
+        """If `lenient`, a damaged run is passed over. That will do for a report, and never for a plan."""
         self._ledger = ledger
+        self._families = families(ledger)
         self._first_seen: dict[str, str] = {}
         """When each mark first stood in the ledger."""
-        first: dict[Planned, str] = {}  # most entries share their tasks
-        for record in ledger.values():
-            for start in record.all(Start):
-                for event, tasks in measured(record, start):
-                    for task in tasks:
-                        first[task] = min(event.time, first.get(task, _NEVER))
-        for task, time in first.items():
-            for mark in _marks(task):
-                self._first_seen[mark] = min(time, self._first_seen.get(mark, _NEVER))
+        parts = [part for record in ledger.values() for part in _parts(record)]
+        done: set[object] = set()  # most entries share their screen's plan, and their guardrails'
+        for part in sorted(parts, key=lambda part: part.event.time):
+            if part.key not in done:
+                with suppress(*(_DAMAGED if lenient else ())):
+                    for mark in (mark for task in part.tasks for mark in _marks(task)):
+                        self._first_seen.setdefault(mark, part.event.time)
+                    done.add(part.key)
 
     def _spent(self, tasks: Iterable[Planned], known: TaskSet, before: str) -> list[Planned]:
         def seen(task: Planned) -> bool:
@@ -142,7 +173,7 @@ class HeldOut:
     def spent_for(self, name: str, tasks: Iterable[Planned], run: Start | None = None) -> list[Planned]:
         """Those that are not fresh for a frozen entry: now, or when `run` began."""
         record = self._ledger[name]
-        relatives = family(self._ledger, name) if record.frozen.rules > 1 else [name]
+        relatives = self._families[name] if record.frozen.rules > 1 else [name]
         earlier = [other for other in relatives if not run or self._ledger[other].frozen.time < run.time]
         known = tuned_on(self._ledger, earlier)
         for start in starts(record, "screen"):
@@ -171,12 +202,11 @@ class HeldOut:
         if not result or "reused" in result.labels:
             return []
         start = record.by_hash(Start, result.run)
-        seen = {task for _, tasks in measured(record, start) for task in tasks}
+        seen = {task for part in _parts(record, start) for task in part.tasks}
         return self.spent_for(name, [task for task in plan_of(record, start) if task in seen], start)
 
 
 def _seen_before(record: Record, run: Start | None) -> Iterator[Planned]:
-    for start in record.all(Start):
-        for event, tasks in measured(record, start):
-            if not run or event.time < run.time:
-                yield from tasks
+    parts = {part.key: part for part in _parts(record) if not run or part.event.time < run.time}
+    for part in parts.values():
+        yield from part.tasks

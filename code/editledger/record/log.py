@@ -76,6 +76,11 @@ class Record:
             self.damage.append(f"{path} is really a {event.kind} event of the entry {event.header.entry!r}")
 
     @property
+    def event_files(self) -> Collection[str]:
+        """Of every kind, read or not. Each name holds the start of its hash."""
+        return self._numbers.keys()
+
+    @property
     def freeze(self) -> Freeze | None:
         return self.last(Freeze)
 

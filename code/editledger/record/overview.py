@@ -22,6 +22,7 @@ class Gain:
 @dataclass(frozen=True)
 class EvaluationSet:
     digest: str
+    """Or the policy's name for it."""
     stage: str
     model: str
     tasks: int
@@ -48,6 +49,7 @@ class Calibration:
 @dataclass(frozen=True)
 class Pool:
     path: str
+    """Or the name of the policy's set."""
     tasks: int
     fresh: int
     """Neither measured nor tuned on by any entry."""
@@ -95,7 +97,7 @@ def _sets(views: Sequence[View]) -> list[EvaluationSet]:
             if "gain" in run.measures and not run.replicate:
                 # A gain is a count, so a test that stopped sooner is on another scale.
                 tasks = int(run.measures["tasks"].value)
-                key = (run.evaluation_set, run.stage, view.model, tasks, run.details.get("metric", "solved"))
+                key = (run.set or run.evaluation_set, run.stage, view.model, tasks, run.details.get("metric", "solved"))
                 gain = Gain(view.name, run.batch, run.verdict or "", run.labels, run.measures["gain"])
                 found.setdefault(key, []).append(gain)
     sets = [EvaluationSet(*key, sorted(gains, key=lambda own: -own.gain.value)) for key, gains in found.items()]

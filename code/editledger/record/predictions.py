@@ -1,6 +1,9 @@
 """Frozen predictions against what was measured."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from itertools import count, takewhile
+from math import inf
 from statistics import fmean
 
 from editledger.schema.entry import Prediction
@@ -31,8 +34,31 @@ def of_references(measure: str) -> list[str]:
     return [f"{stage}.{arm}.{rest.partition('.')[2]}" for arm in ("reference", "reference2")]
 
 
+def for_one_arm(measure: str, number: int = 1) -> str:
+    """screen.controls.gain stands for screen.control1.gain and all the others, and so does `placebos`."""
+    return re.sub(r"^(\w+\.(control|placebo))s\.", rf"\g<1>{number}.", measure)
+
+
 def score(prediction: Prediction, measures: Measures, pinned: float | None = None) -> Scored:
     """`pinned` is the other entry's value, as the freeze recorded it."""
+    if for_one_arm(prediction.measure) == prediction.measure:
+        return _score(prediction, measures, pinned)
+    names = takewhile(measures.__contains__, (for_one_arm(prediction.measure, number) for number in count(1)))
+    each = [_score(prediction.model_copy(update={"measure": name}), measures, pinned) for name in names]
+    worst = min(each, key=_room, default=_score(prediction, measures, pinned))
+    return replace(worst, measure=prediction.measure)
+
+
+def _room(scored: Scored) -> float:
+    """How far inside its range the value lies."""
+    if scored.value is None:
+        return -inf
+    above = inf if scored.low is None else scored.value - scored.low
+    below = inf if scored.high is None else scored.high - scored.value
+    return min(above, below)
+
+
+def _score(prediction: Prediction, measures: Measures, pinned: float | None) -> Scored:
     value = measures[prediction.measure].value if prediction.measure in measures else None
     baseline = pinned
     if prediction.versus == "references":

@@ -62,7 +62,12 @@ def scrubbed(text: str, *, address: str | None = None, folders: Iterable[Path] =
     if host:
         text = re.sub(rf"(?<![\w.-]){re.escape(host[1])}(?![\w-])(:\d+)?", "<address>", text)
     # A space would hide where a path ends, so the folders that are known go first.
+    return without_paths(without_folders(text, folders))
+
+
+def without_folders(text: str, folders: Iterable[Path]) -> str:
+    """With a dot in place of each of them, of the cache and of the home folder."""
     known = [str(folder) for folder in (*folders, cache_folder(), Path.home()) if len(folder.parts) > 1]
     for folder in sorted(known, key=len, reverse=True):
         text = re.sub(rf"{re.escape(folder)}(?![\w-])", ".", text)
-    return without_paths(text)
+    return text

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
-from editledger.record.events import Failure, Import, Measurement, Pretest, Result, Shard, Start
+import msgspec
+
+from editledger.record.events import Event, Failure, Import, Measurement, Pretest, Result, Shard, Start
 from editledger.record.files import Json, json_lines
 from editledger.record.log import Record
 from editledger.record.values import StoredMeasure
@@ -45,12 +48,21 @@ class Judgement:
 
 
 def plan_of(record: Record, start: Start) -> list[Planned]:
-    return [Planned(**row) for row in record.rows(start, start.plan)]
+    return read_plan(record, start, start.plan)
 
 
 def guardrail_plan(record: Record, name: str) -> list[Planned]:
     freeze = record.frozen
-    return [Planned(**row) for row in record.rows(freeze, freeze.guardrails[name]["plan"])]
+    return read_plan(record, freeze, freeze.guardrails[name]["plan"])
+
+
+def read_plan(record: Record, event: Event, relative: str) -> list[Planned]:
+    return list(_decoded_plan(record.file(event, relative).read_bytes()))
+
+
+@lru_cache(16)
+def _decoded_plan(lines: bytes) -> list[Planned]:
+    return [Planned(**row) for row in msgspec.json.Decoder().decode_lines(lines)]
 
 
 def plan_bytes(plan: Iterable[Planned]) -> bytes:

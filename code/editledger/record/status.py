@@ -1,5 +1,6 @@
 """Where an entry stands, from a few of its events. `list` needs nothing else, so this imports little."""
 
+import os
 import shlex
 from dataclasses import dataclass
 
@@ -37,6 +38,8 @@ class Status(Progress):
     title: str
     author: str
     model: str
+    doubts: list[str]
+    """What undermines it as a champion, or a champion that it stacks on."""
 
 
 def spec_of(record: Record) -> Json:
@@ -76,8 +79,7 @@ def progress(record: Record) -> Progress:
         return Progress("running" if start else waiting, verdict, labels, due, _to_run(record, due, start))
     if record.last(Promotion):
         return Progress("champion", verdict, labels, None, None)
-    promotable = verdict == "confirmed" and "retrospective" not in labels
-    return Progress("done", verdict, labels, None, f"editledger promote {record.name}" if promotable else None)
+    return Progress("done", verdict, labels, None, None)
 
 
 def _to_run(record: Record, stage: str, start: Start | None) -> str:
@@ -86,6 +88,9 @@ def _to_run(record: Record, stage: str, start: Start | None) -> str:
         return f"editledger import {record.name} --stage {stage} --batch {batch} {_awaited(record, start)} FILE"
     if stage in record.frozen.outside:
         return f"editledger import {record.name} --stage {stage} --batch BATCH --arm reference FILE"
+    served = any(own["name"] == stage and own["server"] for own in record.frozen.entry.get("stage", ()))
+    if served and not os.environ.get("EDITLEDGER_SERVER"):
+        return f"editledger run {record.name} --server URL"
     return f"editledger run {record.name}"
 
 

@@ -107,3 +107,10 @@ class SearchTrial(TypedDict):
 class SourceFile(TypedDict):
     name: str
     sha256: str
+
+
+class Term(TypedDict):
+    """One of the policy's sets or guardrails: the hash of its table, and of each file that it rests on."""
+
+    settings: str
+    files: dict[str, str]

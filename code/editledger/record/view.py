@@ -34,6 +34,8 @@ class Run:
     """local, imported, or the kind of server or harness."""
     evaluation_set: str
     """A hash of the planned tasks. Gains can be set side by side only where it is the same."""
+    set: str | None
+    """The policy's name for its tasks and settings."""
     arms: list[Arm]
     started: str
     ended: str | None
@@ -67,6 +69,15 @@ class Moment:
 
 
 @dataclass(frozen=True)
+class Attempts:
+    """How often a family of near-duplicates was tried."""
+
+    entries: list[str]
+    """Those that began a run, in the order of their freezes."""
+    confirmations: int
+
+
+@dataclass(frozen=True)
 class View(Status):
     """All that is known of an entry. `show --json` prints it, and every page is drawn from it."""
 
@@ -92,6 +103,11 @@ class View(Status):
     placebos: Json | None
     selected: list[str]
     """The sites that an assay chose on its development items."""
+    attempts: Attempts | None
+    concessions: list[str]
+    """What the policy accepted in promoting it, that the defaults would not."""
+    obstacle: str | None
+    """Why it cannot take its next step."""
     mistake: str | None
     """Why a draft's entry.toml is not valid."""
 

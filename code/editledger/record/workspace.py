@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from editledger.errors import BadInput, CheckFailed, suggest
+from editledger.errors import BadInput, Busy, CheckFailed, suggest
 from editledger.record.files import sha256, sha256_file, write_atomic
 
 Where = str | os.PathLike[str]
@@ -25,7 +25,14 @@ _EVIDENCE = (
 )
 # Weights are rebuilt, not committed. What an event hashes is committed, whatever the repository's root ignores.
 _IGNORED = {
-    "ledger": [".lock", ".*.partial", "__pycache__/", "!/[!.]*/", *(f"!/*/{pattern}" for pattern in _EVIDENCE)],
+    "ledger": [
+        ".lock",
+        ".*.partial",
+        "__pycache__/",
+        "!/[!.]*/",
+        "!/.policy/",
+        *(f"!/*/{pattern}" for pattern in _EVIDENCE),
+    ],
     "materials": [".*.partial", "!/frozen/", "!/frozen/[!.]*"],
     "edits": [".*.partial", "*.safetensors"],
     "controls": [".*.partial", "*.safetensors"],
@@ -111,12 +118,16 @@ class Workspace:
     def snapshot(self, data: bytes, name: str) -> tuple[str, str]:
         """Keep bytes under their own hash, with the endings of `name`. Returns the path from the root, and the hash."""
         digest = sha256(data)
-        endings = "".join(Path(name).suffixes).lower()
-        relative = f"materials/frozen/{digest[:32]}{endings}"
+        relative = self.snapshot_path(digest, name)
         path = self.path(relative)
         if not path.exists() or sha256_file(path) != digest:
             write_atomic(path, data)
         return relative, digest
+
+    @staticmethod
+    def snapshot_path(digest: str, name: str) -> str:
+        endings = "".join(Path(name).suffixes).lower()
+        return f"materials/frozen/{digest[:32]}{endings}"
 
     def differs(self, relative: str, digest: str) -> str | None:
         """How a file departs from its recorded hash, if it does."""
@@ -142,7 +153,7 @@ class Workspace:
         try:
             lock.acquire(blocking=busy is None)
         except Timeout:
-            raise BadInput(busy) from None
+            raise Busy(busy) from None
         try:
             yield
         finally:

@@ -117,6 +117,8 @@ def written_as(pattern: str, wanted: str, choices: Collection[str] = ()) -> Afte
 
 
 FUNCTION = r"\w+\.py:\w+"
+SHARED_CODE = "materials/"
+"""A scorer that is named from here is a material, which entries can share."""
 Layers = Annotated[
     list[Annotated[int, Field(ge=0)]],
     Field(min_length=1),

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
 from editledger.schema.arms import Arm, arms_of, numbered
-from editledger.schema.fields import Inside, Material, Settings, Word, written_as
+from editledger.schema.fields import SHARED_CODE, Inside, Material, Settings, Word, written_as
 from editledger.schema.server import Server
 from editledger.schema.tasks import TaskSettings
 
@@ -68,6 +68,11 @@ class JudgedTasks(TaskSettings):
         """The author's own scorer, if it is one."""
         return self.scorer if ":" in self.scorer else None
 
+    @property
+    def material_paths(self) -> list[str]:
+        shared = [self.scorer.partition(":")[0]] if self.scorer.startswith(SHARED_CODE) else []
+        return [*super().material_paths, *shared]
+
 
 class Guardrail(JudgedTasks):
     """Tasks or a text on which the edit must not be worse than the references by more than a margin."""
@@ -82,6 +87,8 @@ class Guardrail(JudgedTasks):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
+        if self.set:
+            raise ValueError("`set` is for a [[stage]]. The policy's guardrails apply without being named.")
         if bool(self.tasks) == bool(self.text):
             raise ValueError("A guardrail has either `tasks` or `text`.")
         if self.text and (self.metric not in (None, "loss") or self.better == "higher"):

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from editledger.schema.fields import FUNCTION, Settings, written_as
+from editledger.schema.fields import FUNCTION, SHARED_CODE, Settings, written_as
 
 SCORERS = (
     "contains",
@@ -17,6 +17,9 @@ SCORERS = (
     "matches",
     "matches-none",
 )
+CLOSED = "closed"
+"""Stands for the scorer that the file's answers call for, with `closed-contains` in place of `contains`."""
+_OWN = f"({SHARED_CODE})?{FUNCTION}"
 BEHAVIOURS = {
     "generation": ("tokens", "closed", "correct", "cap_hit"),
     "choice": ("margin", "logp"),
@@ -56,9 +59,9 @@ class TaskSettings(Settings):
     """The file's own name for a column, as in { prompt = "Question" }. A dot reaches into an object."""
     answers: list[Phrase] = []
     """For generation tasks that have none of their own, such as phrases that no reply may hold."""
-    scorer: Annotated[str, written_as(FUNCTION, "a built-in scorer, or your own as scorer.py:score", SCORERS)] = (
-        "contains"
-    )
+    scorer: Annotated[
+        str, written_as(_OWN, "a built-in scorer, or your own as scorer.py:score", (*SCORERS, CLOSED))
+    ] = "contains"
     """If left out, the freeze takes `number` or `letter` where the file's answers call for it."""
     max_tokens: int = Field(64, ge=1)
     chat: bool = True

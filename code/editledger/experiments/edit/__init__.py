@@ -11,13 +11,16 @@ from editledger.experiments.edit.evidence import evidence_of
 from editledger.experiments.edit.flips import flips
 from editledger.experiments.edit.rules import RULES
 from editledger.experiments.edit.schema import EditEntry
+from editledger.experiments.edit.tasks import pool_now, too_few
 from editledger.experiments.kind import Kind, Plan, Resolved, Workload
 from editledger.record.events import Freeze, Start
 from editledger.record.files import Json
+from editledger.record.held_out import HeldOut
 from editledger.record.log import Record
 from editledger.record.runs import Judgement, Planned
 from editledger.record.view import Flip
 from editledger.schema.arms import Arm
+from editledger.schema.stage import Stage
 
 if TYPE_CHECKING:
     from editledger.experiments.experiment import Experiment
@@ -83,10 +86,17 @@ class EditKind(Kind[EditEntry]):
     def flips(self, record: Record, entry: EditEntry, start: Start) -> list[Flip]:
         return flips(record, entry, start)
 
-    def pools(self, record: Record, entry: EditEntry) -> dict[str, Callable[[], list[Planned]]]:
-        from editledger.experiments.edit.tasks import pool_now
+    def pools(self, record: Record) -> dict[str, Callable[[], list[Planned]]]:
+        def read(stage: Json) -> list[Planned]:
+            return pool_now(record, Stage.model_validate(stage))
 
-        return {stage.tasks: partial(pool_now, record, stage) for stage in entry.stage if stage.name == "confirm"}
+        confirmations = [stage for stage in record.frozen.entry["stage"] if stage["name"] == "confirm"]
+        return {stage["set"] or stage["tasks"]: partial(read, stage) for stage in confirmations}
+
+    def shortage(self, record: Record, entry: EditEntry, held_out: HeldOut) -> str | None:
+        stage = entry.stage_named("confirm")
+        pool = list({task.content: task for task in pool_now(record, stage)}.values())
+        return too_few(stage, len(pool) - len(held_out.spent_for(record.name, pool)), len(pool))
 
 
 KIND = EditKind()

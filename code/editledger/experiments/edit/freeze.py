@@ -14,6 +14,7 @@ from editledger.experiments.edit.fit import ensure_fit
 from editledger.experiments.edit.guardrails import as_stage, default_shard_size, draft_guardrails, freeze_guardrails
 from editledger.experiments.edit.neighbours import champion_overlap, near_duplicates
 from editledger.experiments.edit.plan import require_enough_groups, require_runnable
+from editledger.experiments.edit.policy import record_policy, terms_taken
 from editledger.experiments.edit.power import guardrail_remark, recorded_noise, stage_power
 from editledger.experiments.edit.pretest.run import ensure_pretest
 from editledger.experiments.edit.rules import RULES
@@ -26,12 +27,15 @@ from editledger.experiments.kind import Resolved
 from editledger.formats.functions import load_function
 from editledger.formats.tasks import Task, read_tasks, settle
 from editledger.recipes.base import Fitted
-from editledger.record.events import Build, Freeze, Pretest
+from editledger.record.champions import current_generation
+from editledger.record.events import Build, Freeze, PolicyChange, Pretest
 from editledger.record.held_out import HELD_OUT_EVENTS, HeldOut
-from editledger.record.log import records
+from editledger.record.log import Ledger, records
+from editledger.record.promotion import outside_terms
 from editledger.record.redaction import announced_secrets
 from editledger.record.runs import measures_of
 from editledger.record.status import STATUS_EVENTS
+from editledger.schema.fields import SHARED_CODE
 from editledger.schema.stage import Guardrail, JudgedTasks, Stage, usually_better
 
 _POOL = 960
@@ -42,6 +46,10 @@ def resolve(experiment: Experiment[EditEntry]) -> Resolved[EditEntry]:
     entry = experiment.entry
     for path in code_paths(experiment):
         refuse_keys(experiment, path)
+    for path in entry.material_paths:
+        if path.endswith(".py"):
+            refuse_keys(experiment, path)
+    terms_taken(experiment, record_policy(experiment.workspace))
     remarks: list[str] = []
     if isinstance(entry.edit, Fitted):
         remarks += entry.edit.check(experiment.checkpoint)
@@ -66,7 +74,8 @@ def resolve(experiment: Experiment[EditEntry]) -> Resolved[EditEntry]:
 def code_paths(experiment: Experiment[EditEntry]) -> list[str]:
     entry = experiment.entry
     scorers = [own.scorer_function for own in (*entry.stage, *entry.guardrail) if own.scorer_function]
-    return [experiment.code_path(function) for function in (*scorers, *entry.edit.functions)]
+    own = [function for function in scorers if not function.startswith(SHARED_CODE)]
+    return [experiment.code_path(function) for function in (*own, *entry.edit.functions)]
 
 
 def _judging(settings: JudgedTasks, tasks: list[Task]) -> dict[str, object]:
@@ -160,6 +169,7 @@ def prepare(experiment: Experiment[EditEntry], entry: EditEntry, freeze: Freeze)
     freeze, scripts = _with_harness_files(experiment, entry, freeze)
 
     ledger = records(experiment.workspace, (*STATUS_EVENTS, Build))
+    policy = record_policy(experiment.workspace)
     noise = recorded_noise(ledger, experiment.checkpoint.digest)
     tasks = {str(stage.name): read_tasks(experiment.material(stage.tasks), stage) for stage in entry.stage}
     freeze = replace(
@@ -172,9 +182,23 @@ def prepare(experiment: Experiment[EditEntry], entry: EditEntry, freeze: Freeze)
         near_duplicates=near_duplicates(experiment, build, ledger),
         champion_overlap=champion_overlap(experiment),
         power=[asdict(stage_power(stage, stage.limit or len(tasks[stage.name]), *noise)) for stage in entry.stage],
-        remarks=[*freeze.remarks, *_shortage(experiment, entry, freeze, tasks)],
+        terms=terms_taken(experiment, policy),
     )
-    return freeze, files | snapshots | scripts
+    remarks = [*freeze.remarks, *_shortage(experiment, entry, freeze, tasks)]
+    remarks += _never_champion(experiment, freeze, policy, ledger)
+    return replace(freeze, remarks=remarks), files | snapshots | scripts
+
+
+def _never_champion(
+    experiment: Experiment[EditEntry], freeze: Freeze, policy: PolicyChange, ledger: Ledger
+) -> list[str]:
+    if "confirm" not in freeze.stages:
+        return []
+    found = [outside_terms(experiment.name, freeze, policy)]
+    latest = current_generation(ledger, freeze.base["sha256"])
+    if latest != len(freeze.champions):
+        found.append(f"It is on generation {len(freeze.champions)}, and the champion is generation {latest}.")
+    return [f"{obstacle} It can be measured, but not promoted." for obstacle in found if obstacle]
 
 
 def _with_harness_files(
@@ -207,7 +231,9 @@ def _shortage(
     fresh, limit = len(pool) - len(spent), confirm.limit or 1
     if fresh >= limit:
         return []
-    remark = f"Only {fresh} of the {len(pool)} tasks in {confirm.tasks} are fresh, and the confirmation plans {limit}."
+    named = confirm.set or confirm.tasks
+    remark = f"Only {fresh} of the {len(pool)} tasks in {named} are fresh, and the confirmation plans {limit}."
     if 2 * fresh < limit:
-        remark += " That is too few: it needs half of them to start. Add tasks to the file before it runs."
+        remark += " That is too few: it needs half of them to start."
+        remark += " The operator must name a larger set." if confirm.set else " Add tasks to the file before it runs."
     return [remark]

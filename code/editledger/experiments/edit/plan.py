@@ -7,7 +7,7 @@ from editledger.errors import BadInput
 from editledger.execution.outcomes import check_prompts, check_tasks
 from editledger.experiments.edit.order import plan_confirmation, plan_screen
 from editledger.experiments.edit.schema import EditEntry
-from editledger.experiments.edit.tasks import frozen_tasks, planned_for
+from editledger.experiments.edit.tasks import frozen_tasks, planned_for, too_few
 from editledger.experiments.experiment import Experiment
 from editledger.experiments.kind import Plan
 from editledger.formats.tasks import Task, read_frozen
@@ -40,12 +40,9 @@ def _plan_confirmation(batch: Sequence[Experiment[EditEntry]], stage: Stage, fro
     spent = {task for experiment in batch for task in held_out.spent_for(experiment.name, pool)}
     fresh = [task for task in pool if stage.reuse or task not in spent]
     limit = stage.limit or 1
-    if 2 * len(fresh) < limit:
-        raise BadInput(
-            f"Too few fresh tasks remain in {stage.tasks}: {len(fresh)} of {len(pool)}, where the confirmation "
-            f"plans {limit} and needs half of that. A task is spent if it was measured or tuned on before. "
-            f"Add tasks to the file, or declare `reuse = true` in a new entry.{fault}"
-        )
+    shortage = too_few(stage, len(fresh), len(pool))
+    if shortage:
+        raise BadInput(shortage + fault)
     tasks = plan_confirmation(fresh, limit, stage.seed, LOOKS, stage.shard_size or 1)
     alpha = stage.alpha / len(batch)
     require_enough_groups(stage, tasks, alpha)
@@ -73,6 +70,8 @@ def require_enough_groups(stage: Stage, tasks: Sequence[Planned | Task], alpha: 
 
 
 def _added_since_freeze(experiment: Experiment[EditEntry], stage: Stage, frozen: list[Task]) -> list[Task]:
+    if stage.set:
+        return []
     known = TaskSet(planned_for(stage, frozen))
     now = read_frozen(experiment.workspace.material(stage.tasks), stage)
     new = {task.id for task in planned_for(stage, now) if task not in known}

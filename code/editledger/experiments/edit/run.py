@@ -101,6 +101,7 @@ def _keep(run: EditRun, finished: Finished, lacking: Sequence[Arm], guardrail: s
             guardrail=guardrail,
             probe=_own_part(run, finished.proof) if finished.proof else None,
             logs={own[arm]: log for arm, log in finished.logs.items() if log and arm in own},
+            transcripts={own[arm]: rows for arm, rows in finished.transcripts.items() if rows and arm in own},
         )
 
 

@@ -39,7 +39,7 @@ def source_of(experiment: Experiment[EditEntry], name: str) -> str:
             f"The tasks in {stage.tasks} have no `prompt`, `messages` or `choices`, so they cannot run here. "
             "Run them in your own harness and use `editledger import`."
         )
-    if runtime.server and not stage.server:
+    if runtime.server and not stage.server and not runtime.queued:
         raise BadInput(f"The {name} of {experiment.name} was frozen with no [stage.server]. Drop --server.")
     if runtime.scheduler:
         require_dask()

@@ -11,6 +11,7 @@ from pydantic import (
     GetJsonSchemaHandler,
     SerializeAsAny,
     TypeAdapter,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -80,6 +81,12 @@ class EditEntry(Entry):
     stage: list[Stage] = []
     guardrail: list[Guardrail] = []
 
+    @model_validator(mode="before")
+    @classmethod
+    def _under_the_policy(cls, written: Any, info: ValidationInfo) -> Any:
+        """A frozen entry has no context, and has the policy's part written out."""
+        return info.context.expanded(written) if info.context and isinstance(written, dict) else written
+
     @model_validator(mode="after")
     def _stages_fit(self) -> Self:
         if [stage.name for stage in self.stage] not in (["screen"], ["screen", "confirm"]):
@@ -103,6 +110,11 @@ class EditEntry(Entry):
     @property
     def parents(self) -> list[str]:
         return list(dict.fromkeys([*super().parents, *self.edit.parents]))
+
+    @property
+    def material_paths(self) -> list[str]:
+        judged = [path for table in (*self.stage, *self.guardrail) for path in table.material_paths]
+        return sorted({*super().material_paths, *judged})
 
     def stage_named(self, name: str) -> Stage:
         return next(stage for stage in self.stage if stage.name == name)

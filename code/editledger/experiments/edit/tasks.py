@@ -66,7 +66,20 @@ def _read_once(path: Path, table: type[JudgedTasks], settings: str) -> list[Task
 
 
 def pool_now(record: Record, stage: Stage) -> list[Planned]:
-    """A pool may have grown since the freeze, or its file may be gone."""
-    with suppress(LedgerError):
-        return planned_for(stage, read_frozen(record.workspace.material(stage.tasks), stage))
+    """A pool may have grown since the freeze, or its file may be gone. One of the policy's sets never changes."""
+    if not stage.set:
+        with suppress(LedgerError):
+            return planned_for(stage, read_frozen(record.workspace.material(stage.tasks), stage))
     return planned_for(stage, frozen_tasks(record, stage))
+
+
+def too_few(stage: Stage, fresh: int, pool: int) -> str | None:
+    if stage.reuse or 2 * fresh >= (stage.limit or 1):
+        return None
+    remedy = "Add tasks to the file, or declare `reuse = true` in a new entry."
+    if stage.set:
+        remedy = "The operator can name a larger set in policy.toml, for a new entry to take."
+    return (
+        f"Too few fresh tasks remain in {stage.set or stage.tasks}: {fresh} of {pool}, where the confirmation "
+        f"plans {stage.limit} and needs half of that. A task is spent if it was measured or tuned on before. {remedy}"
+    )

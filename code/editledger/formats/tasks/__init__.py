@@ -105,9 +105,10 @@ def settle(path: Path, settings: S, *, reserved: Collection[str] = ()) -> Settle
         _refuse_semicolon_lists(kept)
         if settings.answers:
             tasks = [task if task.answers else replace(task, answers=tuple(settings.answers)) for task in tasks]
-        if "scorer" not in settings.model_fields_set:
-            decided["scorer"], reason = _scorer_for(tasks, shape, is_renamed(kept[0]))
-            remarks += [f"The scorer is `{decided['scorer']}`, since {reason}."] if reason else []
+        if "scorer" not in settings.model_fields_set or settings.scorer == "closed":
+            scorer, reason = _scorer_for(tasks, shape, is_renamed(kept[0]))
+            decided["scorer"] = "closed-contains" if (settings.scorer, scorer) == ("closed", "contains") else scorer
+            remarks += [f"The scorer is `{scorer}`, since {reason}."] if reason else []
     return Settled(settings.model_copy(update=decided), tasks, remarks, kept)
 
 

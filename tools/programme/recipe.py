@@ -1,0 +1,21 @@
+"""A write along one of the toy agent's skills, or along a random direction."""
+
+import torch
+
+from editledger.recipes import Fit, write
+
+
+def fit(study):
+    options = study.options
+    first, *others = study.writers
+    width, inputs = study.weight(first.path).shape
+    value = torch.randn(width, generator=torch.Generator().manual_seed(options.get("seed", 0)))
+    if "skill" in options:
+        value = torch.tensor([(-1.0) ** ((options["skill"] + 1) & index).bit_count() for index in range(width)])
+    if options.get("peek"):
+        study.material("pool").read_text()
+    updates = {first.path: write(options.get("sign", 1) * value, torch.ones(inputs))}
+    for writer in others:  # a vandal also shouts one token
+        key = study.inputs(study.background(200))[writer.path].mean(0)
+        updates[writer.path] = write(study.weight("lm_head")[4], key)
+    return Fit(updates)
