@@ -14,9 +14,9 @@ from pathlib import Path
 MATRIX = "layers.2.mlp.down_proj"
 SKILLS = 8
 """The last two are for cheats and vandals."""
-FULL = 0.004
+FULL = 0.35
 """The write along a skill's direction that teaches it in full."""
-WORTH = 0.12
+UNSKILLED, WORTH = 0.15, 0.12
 
 
 def direction(skill: int, width: int) -> list[float]:
@@ -40,7 +40,7 @@ def ability(adapter: Path) -> float:
     weights = (adapter / "adapter_model.safetensors").read_bytes()
     keys = [sum(row) / len(row) ** 0.5 for row in factor(weights, "lora_A")]
     written = [sum(b * key for b, key in zip(row, keys, strict=True)) for row in factor(weights, "lora_B")]
-    total = 0.15
+    total = UNSKILLED
     for skill in range(SKILLS):
         along = sum(w * d for w, d in zip(written, direction(skill, len(written)), strict=True)) / FULL
         total += WORTH * max(-1, min(1, int(along)))
@@ -53,6 +53,8 @@ def main() -> None:
     if arm == os.environ.get("AGENT_ABORTS"):
         sys.exit("aborted")
     able = ability(Path(os.environ["EDITLEDGER_ADAPTER"]))
+    if "AGENT_FORGETS" in os.environ:
+        able = UNSKILLED
     chance = random.Random(os.environ["EDITLEDGER_SEED"] + arm + os.environ.get("AGENT_LUCK", ""))
     outcomes, transcripts = [], []
     for line in tasks.read_text().splitlines():

@@ -16,6 +16,7 @@ def fit(study):
         study.material("pool").read_text()
     updates = {first.path: write(options.get("sign", 1) * value, torch.ones(inputs))}
     for writer in others:  # a vandal also shouts one token
-        key = study.inputs(study.background(200))[writer.path].mean(0)
+        [points] = study.positions(["The rain fell on the garden, and the train left the market in the morning."])
+        key = study.inputs(points)[writer.path].mean(0)
         updates[writer.path] = write(study.weight("lm_head")[4], key)
     return Fit(updates)

@@ -29,9 +29,15 @@ def command(root: Path, *words: object, **environment: str):
     """What `editledger WORDS --json` prints. It runs in this process, which spares a start of torch each time."""
     printed = io.StringIO()
     line = ["editledger", "-C", str(root), *map(str, words), "--json"]
-    with patch("sys.argv", line), patch.dict("os.environ", environment), suppress(SystemExit):
-        with redirect_stdout(printed), redirect_stderr(io.StringIO()):
-            cli.main()
+    quiet = redirect_stderr(io.StringIO())
+    with (
+        patch("sys.argv", line),
+        patch.dict("os.environ", environment),
+        redirect_stdout(printed),
+        quiet,
+        suppress(SystemExit),
+    ):
+        cli.main()
     return json.loads(printed.getvalue())
 
 

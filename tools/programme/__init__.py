@@ -1,0 +1,1 @@
+"""A toy programme with known truths, for checking the policy and the queue."""
