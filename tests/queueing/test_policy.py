@@ -83,7 +83,7 @@ def test_a_champion_must_have_taken_the_policys_sets_guardrails_and_base(lab):
     set_policy(lab)
     view = lab.confirmed("own")
     assert view.verdict == "confirmed" and view.next is None and "takes the set" in view.freeze["remarks"][-1]
-    with pytest.raises(BadInput, match="screen takes the set screen_v1|`imported`"):
+    with pytest.raises(BadInput, match="screen takes the set screen_v1"):
         lab.promote("own")
 
     through(lab, "x", recipe="contrast")

@@ -9,6 +9,7 @@ import os
 import random
 import struct
 import sys
+import time
 from pathlib import Path
 
 MATRIX = "layers.2.mlp.down_proj"
@@ -47,11 +48,19 @@ def ability(adapter: Path) -> float:
     return total
 
 
+def abort_once_the_others_are_seen(out: Path) -> None:
+    others = [folder for folder in out.parents[1].iterdir() if folder != out.parent]
+    while not all((folder / "out/transcripts.jsonl").exists() for folder in others):
+        time.sleep(0.05)
+    time.sleep(0.5)
+    sys.exit("aborted")
+
+
 def main() -> None:
     tasks, out = map(Path, sys.argv[1:])
     arm = os.environ["EDITLEDGER_ARM"]
     if arm == os.environ.get("AGENT_ABORTS"):
-        sys.exit("aborted")
+        abort_once_the_others_are_seen(out)
     able = ability(Path(os.environ["EDITLEDGER_ADAPTER"]))
     if "AGENT_FORGETS" in os.environ:
         able = UNSKILLED

@@ -72,7 +72,9 @@ def results(root: Path) -> dict:
 
 def killed(template: Path, kills: int, wanted: dict, chance: random.Random) -> int:
     """Returns how many whole programmes it took to use up the kills."""
-    for copies in count(1):
+    copies = 0
+    while kills:
+        copies += 1
         root = Path(shutil.copytree(template, template.with_name(f"killed-{copies}")))
         while True:
             kept = evidence(root)
@@ -83,8 +85,7 @@ def killed(template: Path, kills: int, wanted: dict, chance: random.Random) -> i
                 break
             kills -= 1
         assert process.exitcode == 0 and results(root) == wanted
-        if not kills:
-            return copies
+    return copies
 
 
 def two_at_once(template: Path, wanted: dict) -> int:

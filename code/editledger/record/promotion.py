@@ -17,6 +17,9 @@ def unearned(record: Record, policy: PolicyChange) -> str | None:
         return f"Only a {' or '.join(policy.accept)} edit can be promoted, and {name} is {found}."
     if "retrospective" in where.labels:
         return f"Outcomes of {name} predate its freeze, so they promote nothing."
+    outside = outside_terms(name, record.frozen, policy)
+    if outside:
+        return outside
     for concession in concessions(record, policy):
         if concession not in (*policy.accept, *policy.allow):
             return f"The confirmation of {name} is `{concession}`, and {POLICY_FILE} does not allow that."
@@ -25,7 +28,7 @@ def unearned(record: Record, policy: PolicyChange) -> str | None:
         return f"{name} {failed}."
     if any(open_run(record, stage, replicate=True) for stage in record.frozen.stages):
         return f"A replicate of {name} is unfinished. Finish it with `editledger run {name} --replicate`."
-    return outside_terms(record.name, record.frozen, policy)
+    return None
 
 
 def concessions(record: Record, policy: PolicyChange) -> list[str]:
