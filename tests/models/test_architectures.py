@@ -23,7 +23,7 @@ from editledger.models.skeleton import require_runnable
 from references import dense
 
 TREES = ["gpt_neox", "gptj", "opt", "falcon", "phi", "starcoder2", "olmo2", "mixtral", "qwen2_moe", "gemma4_unified"]
-PLAIN = ["bloom", "gpt_oss", "deepseek_v3", "qwen3_5", "qwen3_next", "lfm2", "falcon_h1"]
+PLAIN = ["bloom", "gpt_oss", "deepseek_v3", "qwen3_5", "qwen3_next", "lfm2", "falcon_h1", "longcat_flash"]
 
 
 @pytest.fixture(scope="module")

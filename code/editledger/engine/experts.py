@@ -17,7 +17,7 @@ def routed_input(experts: Any, hidden: Tensor, chosen: Tensor, weights: Tensor) 
         if expert < count:  # a higher number stands for no expert
             tokens, choice = torch.where(chosen == expert)
             activation = _activation(experts, expert, hidden[tokens]) * weights[tokens, choice, None]
-            routed[tokens, expert] = activation.to(routed.dtype)
+            routed[:, expert].index_add_(0, tokens, activation.to(routed.dtype))  # a token may choose it twice
     return routed.flatten(1)
 
 
@@ -26,11 +26,12 @@ def require_linear(path: str, experts: Any) -> None:
     try:
         down = experts.down_proj if experts.is_transposed else experts.down_proj.mT
         hidden = torch.linspace(-1, 1, down.shape[2], device=down.device).to(down.dtype)[None]
-        chosen = torch.tensor([[0, 1]], device=down.device)
+        chosen = torch.tensor([[0, len(down) - 1]], device=down.device)
         weights = hidden.new_tensor([[0.75, 0.25]])
-        ours = routed_input(experts, hidden, chosen, weights)[:, : 2 * down.shape[1]] @ down[:2].flatten(0, 1)
+        routed = routed_input(experts, hidden, chosen, weights).view(down.shape[:2])
+        ours = routed[chosen[0]].view(1, -1) @ down[chosen[0]].flatten(0, 1)
         if experts.has_bias:
-            ours = ours + weights @ experts.down_proj_bias[:2]
+            ours = ours + weights @ experts.down_proj_bias[chosen[0]]
         theirs = experts(hidden, chosen, weights)
         agree = (ours - theirs).float().norm() <= 0.05 * theirs.float().norm()
     except (AttributeError, IndexError, RuntimeError, TypeError):
