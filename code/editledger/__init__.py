@@ -10,9 +10,10 @@ from editledger.errors import BadInput, CheckFailed, InvalidRun, LedgerError, Un
 
 if TYPE_CHECKING:
     from editledger.commands.authoring import init, new, note, withdraw
-    from editledger.commands.building import build, export
+    from editledger.commands.building import build
     from editledger.commands.comparing import compare
     from editledger.commands.drafting import fit, pretest, sweep
+    from editledger.commands.exporting import export
     from editledger.commands.freezing import freeze
     from editledger.commands.importing import import_outcomes
     from editledger.commands.power import power
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from editledger.commands.searching import search
     from editledger.commands.serving import server_command
     from editledger.commands.surveying import policy, status
+    from editledger.commands.tabulating import outcomes
     from editledger.commands.tasks import tasks
     from editledger.commands.transcripts import transcripts
 
@@ -44,6 +46,7 @@ __all__ = [
     "list_entries",
     "new",
     "note",
+    "outcomes",
     "policy",
     "power",
     "pretest",
@@ -65,7 +68,9 @@ __all__ = [
 
 _HOMES = {
     "authoring": ["init", "new", "note", "withdraw"],
-    "building": ["build", "export"],
+    "building": ["build"],
+    "exporting": ["export"],
+    "tabulating": ["outcomes"],
     "comparing": ["compare"],
     "drafting": ["fit", "pretest", "sweep"],
     "freezing": ["freeze"],

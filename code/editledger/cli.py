@@ -453,14 +453,17 @@ def export(
     entry: Name,
     out: Annotated[Path, Option(help="A new folder for PEFT, or a new file for GGUF.")],
     format_: Annotated[Format | None, Option("--format", help="gguf if OUT ends so, or else peft.")] = None,
+    merged: Annotated[bool, Option("--merged", help="A whole model, with the edit added to its weights.")] = False,
     arm: str = "edit",
     alone: Annotated[bool, Option("--alone", help="Leave out the champions beneath it.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Hand an adapter on."""
+    """Hand an adapter or a whole model on, with its model card."""
     gguf = format_ == Format.gguf or (not format_ and out.suffix == ".gguf")
     _show(
-        api.export(entry, out, format="gguf" if gguf else "peft", arm=arm, alone=alone, workspace=_where),
+        api.export(
+            entry, out, format="gguf" if gguf else "peft", merged=merged, arm=arm, alone=alone, workspace=_where
+        ),
         as_json,
         "exported",
     )

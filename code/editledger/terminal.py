@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 from editledger.pages import findings
 from editledger.pages.blocks import Block, Facts, Items, Line, Span, Table, Text
 from editledger.pages.console import draw, tolerate_any_text
-from editledger.pages.words import code, count, joined, labelled, mark, next_step, number, when
+from editledger.pages.words import code, count, joined, labelled, mark, next_step, number, percent, when
 
 if TYPE_CHECKING:
     from editledger.commands.authoring import Created
-    from editledger.commands.building import Built, Exported
+    from editledger.commands.building import Built
     from editledger.commands.comparing import Comparison
     from editledger.commands.drafting import Fitted, Pretested, Swept
+    from editledger.commands.exporting import Exported
     from editledger.commands.promoting import Promoted
     from editledger.commands.publishing import Site
     from editledger.commands.queueing import Step
@@ -260,6 +261,9 @@ def powers(stages: list[Power]) -> None:
 
 def exported(result: Exported) -> None:
     rows: list[tuple[str, Line]] = [("path", code(result.path)), ("sha256", code(result.sha256))]
+    rows.append(("model card", code(result.card)))
+    if result.merged:
+        rows.append(("dtype", f"{result.merged.dtype}, where {percent(result.merged.survives)} of the edit survives"))
     if result.champions:
         rows.append(("stacked on", joined(result.champions)))
     draw([_about(result.name, " is exported."), Facts(rows), *(Text(doubt, "alarm") for doubt in result.doubts)])

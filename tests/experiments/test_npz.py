@@ -17,19 +17,17 @@ from editledger.engine.score import log_probs
 from editledger.engine.start import start_engine
 from editledger.engine.updates import Updates
 from editledger.engine.walk import Walk
-from editledger.experiments.npz import KIND
 from editledger.experiments.npz import patches as npz
 from editledger.experiments.npz.judgement import select
 from editledger.experiments.npz.page import NpzTeller
 from editledger.experiments.npz.schema import Assay
-from editledger.experiments.registry import frozen_entry
 from editledger.formats.families import CONDITIONS, read_families
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.locate import locate
 from editledger.models.nf4 import converted
 from editledger.pages.markdown import document
 from editledger.pages.story import story
-from editledger.record.events import Selection, Start
+from editledger.record.events import Selection
 from editledger.record.log import Record
 from editledger.record.workspace import Workspace
 from editledger.schema.base import Base
@@ -323,8 +321,7 @@ def test_a_page_speaks_of_the_noun_and_the_comma_only_where_the_materials_are_kn
 
 
 def test_the_released_page_gives_its_rule_and_selection_in_words_and_the_first_words_part():
-    view, record = editledger.show("npz-gpt2", workspace=ROOT), Record(Workspace(ROOT), "npz-gpt2")
-    view.runs[0].details.update(KIND.further_details(record, frozen_entry(record), record.last(Start)))
+    view = editledger.show("npz-gpt2", workspace=ROOT)
     text = told(view)
     assert "patch\\_interaction" not in text
     for words in ("largest mean effect", "by +3.29 nats", "first word accounts for +3.28", "no person has judged"):

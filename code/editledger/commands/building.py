@@ -1,26 +1,22 @@
-"""build and export: adapters from what the ledger holds. Neither runs an entry's code."""
+"""build: adapters from what the ledger holds. It runs no entry's code."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from editledger.adapters.factors import stack
-from editledger.adapters.lora import lora_files, write_folder
-from editledger.errors import BadInput, suggest
-from editledger.experiments.edit import as_edit, is_edit
-from editledger.experiments.edit.adapters import build_of, champion, ensure_build, rebuild
+from editledger.errors import BadInput
+from editledger.experiments.edit import is_edit
+from editledger.experiments.edit.adapters import build_of, ensure_build, rebuild
 from editledger.experiments.edit.fit import current_fit, ensure_fit
-from editledger.experiments.edit.placebos import any_adapters, placebo_names, rebuild_placebos
+from editledger.experiments.edit.placebos import rebuild_placebos
 from editledger.experiments.experiment import Experiment, opened, working_on
-from editledger.experiments.programme import Programme
 from editledger.experiments.runtime import Progress, Runtime
 from editledger.record.events import Freeze, Placebos
-from editledger.record.files import Json, sha256, sha256_folder, write_atomic
+from editledger.record.files import Json
 from editledger.record.log import records
 from editledger.record.values import BuiltArm
 from editledger.record.workspace import Where
-from editledger.schema.arms import Arm
 
 
 @dataclass(frozen=True)
@@ -32,19 +28,6 @@ class Built:
     """If so, every hash was compared with the freeze's."""
     arms: dict[str, Json]
     """For each arm: its folder, hashes, size, and the checker's line."""
-
-
-@dataclass(frozen=True)
-class Exported:
-    """An adapter that was handed on."""
-
-    name: str
-    path: str
-    sha256: str
-    champions: list[str]
-    """The entries stacked beneath it in the file."""
-    doubts: list[str]
-    """What undermines it or any of them, such as a withdrawal."""
 
 
 def build(
@@ -91,36 +74,3 @@ def _build(experiment: Experiment[Any], out: Path | None) -> dict[str, BuiltArm]
 
 def _brief(figures: BuiltArm) -> Json:
     return {key: value for key, value in figures.items() if key not in ("change", "tensors")}
-
-
-def export(
-    entry: str,
-    out: Where,
-    *,
-    format: Literal["peft", "gguf"] = "peft",
-    arm: str = "edit",
-    alone: bool = False,
-    workspace: Where = ".",
-) -> Exported:
-    """Write a frozen arm as it was measured, on top of its champions; with `alone`, without them."""
-    experiment = as_edit(Experiment(Runtime(workspace), entry))
-    path = Path(out)
-    experiment.require_frozen()
-    known = [*build_of(experiment).arms, *placebo_names(experiment.entry)]
-    if arm not in known:
-        raise BadInput(f"{experiment.name} has no arm {arm!r}. {suggest(arm, known)}")
-    if path.exists() and not (format == "peft" and path.is_dir() and not any(path.iterdir())):
-        raise BadInput(f"{out} exists already. Name a new {'folder' if format == 'peft' else 'file'}.")
-    adapter = stack([{} if alone else champion(experiment), any_adapters(experiment, [Arm(arm)])[arm]])
-    if format == "gguf":
-        from editledger.adapters.gguf import gguf_bytes
-
-        data = gguf_bytes(adapter, experiment.checkpoint)
-        write_atomic(path, data)
-        digest = sha256(data)
-    else:
-        files = lora_files(adapter, experiment.model_name, experiment.checkpoint)
-        write_folder(path, files)
-        digest = sha256_folder({name: sha256(data) for name, data in files.items()})
-    doubts = Programme(experiment.workspace).doubts(experiment.record)
-    return Exported(experiment.name, str(out), digest, [] if alone else experiment.champions, doubts)

@@ -1,9 +1,13 @@
 """compare: the statistics on another harness's outcome files, with no ledger."""
 
+import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal, Protocol, cast, runtime_checkable
 
 from editledger.errors import BadInput, CheckFailed
 from editledger.execution.imported import outcome_rows, require_same_documents, with_metric
@@ -22,6 +26,16 @@ Files = Where | Sequence[Where]
 """One arm's outcomes, in one file or split over several."""
 
 
+@runtime_checkable
+class Frame(Protocol):
+    """A data frame of pandas, which is not a dependency."""
+
+    def to_json(self, *, orient: Literal["records"], double_precision: int) -> str: ...
+
+
+Outcomes = Files | Frame | Sequence[Json]
+
+
 @dataclass(frozen=True)
 class Comparison:
     """The screen's verdict on outcome files."""
@@ -35,20 +49,25 @@ class Comparison:
 
 def compare(
     *,
-    references: Sequence[Files],
-    edit: Files,
-    controls: Sequence[Files] = (),
+    references: Sequence[Outcomes],
+    edit: Outcomes,
+    controls: Sequence[Outcomes] = (),
     metric: str | None = None,
     filter: str | None = None,
     lower_is_better: bool = False,
     by: str | Sequence[str] | None = None,
 ) -> Comparison:
     """The screen's statistics and rule on outcome files. `metric` is any numeric column, and `by` any other."""
-    if isinstance(references, str) or len(references) not in (1, 2):
+    if isinstance(references, str | Frame) or len(references) not in (1, 2):
         raise BadInput("Give a list of one or two references.")
     arms = arms_of(len(references), len(controls))
-    paths = dict(zip(arms, map(paths_of, [*references, edit, *controls]), strict=True))
-    read = {arm: read_outcomes(own, metric=metric, filter=filter) for arm, own in paths.items()}
+    with TemporaryDirectory() as scratch:
+        given = zip(arms, [*references, edit, *controls], strict=True)
+        paths = {arm: _as_files(own, Path(scratch, f"{arm}.json")) for arm, own in given}
+        try:
+            read = {arm: read_outcomes(own, metric=metric, filter=filter) for arm, own in paths.items()}
+        except BadInput as error:
+            raise BadInput(str(error).replace(f"{scratch}{os.sep}", "")) from None
     # A score from 0 to 1 stands as `solved`. One arm's may happen to lie there while another's does not.
     judged = next((file.metric for file in read.values() if file.metric != "solved"), "solved")
     lower = lower_is_better or read[REFERENCE].lower_is_better or usually_better(metric or judged) == "lower"
@@ -89,6 +108,20 @@ def _descriptions(outcomes: Mapping[Arm, Sequence[Outcome]]) -> dict[str, dict[s
                     )
                 varying.add(column)
     return {task: {column: own[column] for column in own if column not in varying} for task, own in described.items()}
+
+
+def _as_files(outcomes: Outcomes, path: Path) -> list[Path]:
+    """A table goes through the same reader as a file."""
+    if isinstance(outcomes, Frame):
+        outcomes = json.loads(outcomes.to_json(orient="records", double_precision=15))
+    if isinstance(outcomes, str | PathLike) or not all(isinstance(row, Mapping) for row in cast(list[Json], outcomes)):
+        return paths_of(cast(Files, outcomes))
+    rows = [dict(row) for row in cast(list[Json], outcomes)]
+    for row in rows:
+        if "id" not in row and "task" in row:  # as `outcomes` names it
+            row["id"] = row.pop("task")
+    path.write_text(json.dumps(rows))
+    return [path]
 
 
 def paths_of(files: Files) -> list[Path]:

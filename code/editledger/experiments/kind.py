@@ -131,6 +131,10 @@ class Kind(ABC, Generic[E]):
     def flips(self, record: Record, entry: E, start: Start) -> list[Flip]:
         return []
 
+    def further_details(self, record: Record, entry: E, start: Start) -> Json:
+        """What a page tells of a finished run, beyond what its result holds."""
+        return {}
+
     def pools(self, record: Record) -> dict[str, Callable[[], list[Planned]]]:
         """By name, a way to read the tasks from which a frozen entry draws fresh ones."""
         return {}

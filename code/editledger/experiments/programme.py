@@ -113,10 +113,11 @@ class Programme:
     def moving_on(self, record: Record) -> str | None:
         """The command that starts a stale entry again on the current champion, unless that is done already."""
         latest, _ = self.reigning(record.frozen.base["sha256"])
-        name = f"{re.sub(r'-g[0-9]+$', '', record.name)[:72]}-g{latest}"
-        if self.workspace.path(f"ledger/{name}/entry.toml").exists():
+        stem = re.sub(r"-g[0-9]+$", "", record.name)[:72]
+        later = {latest, *range(len(record.frozen.champions) + 1, latest)}
+        if any(f"{stem}-g{generation}" in self.ledger for generation in later):
             return None
-        return f"editledger new {name} --from {record.name}"
+        return f"editledger new {stem}-g{latest} --from {record.name}"
 
     def _shortage(self, record: Record) -> str | None:
         """Why the confirmation that is due could not begin."""

@@ -1,8 +1,10 @@
 """An entry's events, gathered into its view, and its view as a story."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
+from editledger.errors import LedgerError
 from editledger.experiments.entry_text import entry_text
 from editledger.experiments.programme import Programme
 from editledger.experiments.registry import frozen_entry, frozen_kind, kind_named
@@ -135,6 +137,12 @@ def _dated(event: Event | None) -> Json | None:
     return fields | {"time": event.time, "files": event.files}
 
 
+def _details(record: Record, entry: Entry | None, start: Start, result: Result) -> Json:
+    with suppress(LedgerError):  # a damaged file is among the entry's problems
+        return frozen_kind(record).further_details(record, entry, start) | result.details
+    return result.details
+
+
 def _run(record: Record, entry: Entry | None, start: Start) -> Run:
     end = ending(record, start)
     result = end if isinstance(end, Result) else None
@@ -159,7 +167,7 @@ def _run(record: Record, entry: Entry | None, start: Start) -> Run:
         rule=result.rule if result else None,
         labels=(result or start).labels,
         measures={name: Measure(**measure) for name, measure in result.measures.items()} if result else {},
-        details=result.details if result else {},
+        details=_details(record, entry, start, result) if result else {},
         errors=[failure.message for failure in record.of_run(Failure, start)],
         restarts=len(record.of_run(Restart, start)),
         probes=[probe.as_json() for probe in record.of_run(Probe, start)],

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,16 +109,18 @@ def narrowed(arrays: Iterable[Array]) -> list[Array]:
 def tensor_bytes(tensors: dict[str, Array]) -> bytes:
     """A safetensors file. We lay it out ourselves, so that no library's release can change a frozen hash."""
     names = {dtype: name for name, dtype in _DTYPES.items()}
+    ordered = sorted(tensors.items())
+    header = header_bytes((name, names[values.dtype], values.shape, values.nbytes) for name, values in ordered)
+    return b"".join([header, *(values.tobytes() for _, values in ordered)])
+
+
+def header_bytes(tensors: Iterable[tuple[str, str, Sequence[int], int]]) -> bytes:
+    """From each tensor's name, dtype, shape and bytes, in the order in which they follow it."""
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
-    pieces, at = [], 0
-    for name, values in sorted(tensors.items()):
-        pieces.append(values.tobytes())
-        header[name] = {
-            "dtype": names[values.dtype],
-            "shape": values.shape,
-            "data_offsets": [at, at + values.nbytes],
-        }
-        at += values.nbytes
+    at = 0
+    for name, dtype, shape, size in tensors:
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [at, at + size]}
+        at += size
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    return b"".join([len(text).to_bytes(8, "little"), text, *pieces])
+    return len(text).to_bytes(8, "little") + text

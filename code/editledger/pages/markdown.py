@@ -32,6 +32,10 @@ def document(story: Story) -> str:
     return "\n\n".join([f"# {_escaped(story.title)}", _code(story.name), *_blocks(story.blocks())])
 
 
+def fragment(title: str, blocks: Iterable[Block]) -> str:
+    return "\n\n".join(filter(None, [f"# {_escaped(title)}", *_blocks(blocks)]))
+
+
 def _escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", one_line(text))
 
