@@ -27,7 +27,8 @@ import tiny
 from lab import CONFIRM, SCREEN, Lab, questions, write_lines
 
 FIRST = "entry-0000"
-ARMS = ("reference", "reference2", "control1", "control2", "edit")
+ARMS = ("reference", "reference2", "control1", "control2", "edit", *(f"placebo{number}" for number in range(1, 20)))
+LAST = ARMS[-1]
 Step = tuple[str, Callable[[], object]]
 """A command line, and the same as a call."""
 
@@ -51,7 +52,7 @@ def prepare(root: Path, model: Path, entries: int, tasks: int) -> None:
     lab.outcomes("y", "screen", lambda arm, _: arm == "edit")
     for arm in ARMS:
         file = write_lines(root / f"{arm}.jsonl", [{"id": f"c{i}", "solved": arm == "edit"} for i in range(tasks)])
-        if arm != "edit":
+        if arm != LAST:
             lab.import_outcomes("y", file, stage="confirm", batch="b", arm=arm)
 
 
@@ -71,7 +72,7 @@ def copy_entry(record: Record, name: str) -> None:
 
 def steps() -> dict[str, Step]:
     """In an order in which each has work to do, and none does an earlier one's."""
-    imported = partial(api.import_outcomes, "y", "edit.jsonl", stage="confirm", batch="b", arm="edit")
+    imported = partial(api.import_outcomes, "y", f"{LAST}.jsonl", stage="confirm", batch="b", arm=LAST)
     compared = partial(api.compare, references=["reference.jsonl"], edit="edit.jsonl")
     return {
         "init": ("init other", partial(api.init, "other")),
@@ -85,13 +86,15 @@ def steps() -> dict[str, Step]:
         "run --dry-run": ("run x --dry-run", partial(api.dry_run, "x")),
         "run": ("run x", partial(api.run, "x")),
         "server": ("server y", partial(api.server_command, "y")),
-        "import": ("import y edit.jsonl --stage confirm --batch b --arm edit", imported),
+        "import": (f"import y {LAST}.jsonl --stage confirm --batch b --arm {LAST}", imported),
         "compare": ("compare --reference reference.jsonl --edit edit.jsonl", compared),
         "promote": ("promote y", partial(api.promote, "y")),
         "export": ("export y --out exported", partial(api.export, "y", "exported")),
         "note": ("note x Remark", partial(api.note, "x", "Remark")),
         "withdraw": ("withdraw z Reason", partial(api.withdraw, "z", "Reason")),
         "list": ("list", api.list_entries),
+        "status, after a change": ("status", api.status),
+        "status": ("status", api.status),
         "show": ("show x", partial(api.show, "x")),
         "verify": ("verify", api.verify),
         "site, the first time": ("site", api.site),
@@ -122,7 +125,7 @@ def timings(root: Path) -> Iterator[tuple[str, str]]:
 
 def quick_ones(root: Path) -> str:
     lines = {"import torch": ("-c", "import torch")}
-    lines |= {line: ("-m", "editledger", "-C", str(root), *line.split()) for line in ("--help", "list", "show x")}
+    lines |= {line: ("-m", "editledger", "-C", str(root), *line.split()) for line in ("--help", "list", "status", "show x")}
     return ", ".join(f"`{name}` {min(python(*words) for _ in range(5)):.2f} s" for name, words in lines.items())
 
 
