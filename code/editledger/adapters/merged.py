@@ -24,6 +24,7 @@ _ENOUGH = 0.99
 """The share of the update that must survive the rounding, or the edited matrices are written in float32."""
 _BAND_BYTES = 1 << 25
 _SHARD_BYTES = 1 << 32
+_PARTS = ("text_config", "vision_config", "audio_config")
 _CODES = {"float32": "F32", "bfloat16": "BF16", "float16": "F16"}
 
 
@@ -73,11 +74,7 @@ def write_merged(checkpoint: Checkpoint, adapter: Adapter, dtype: str, folder: P
 
 def _with_settings(config: Json, settings: Json) -> Json:
     """In each part of a multimodal model too."""
-    parts = {
-        key: _with_settings(own, settings)
-        for key, own in config.items()
-        if key.endswith("_config") and isinstance(own, dict)
-    }
+    parts = {key: _with_settings(own, settings) for key, own in config.items() if key in _PARTS and own}
     return {key: value for key, value in config.items() if key != "torch_dtype"} | parts | settings
 
 
