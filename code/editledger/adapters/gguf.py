@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -23,13 +24,17 @@ def gguf_architecture(checkpoint: Checkpoint) -> str:
     return checkpoint.architecture.family.gguf
 
 
-def gguf_bytes(adapter: Adapter, checkpoint: Checkpoint) -> bytes:
-    """In float32: with half-precision factors, llama.cpp would round the activations too."""
+def gguf_module() -> Any:
     try:
         import gguf
     except ImportError:
-        raise BadInput("Writing GGUF needs an extra: pip install 'editledger[gguf]'.") from None
+        raise BadInput("GGUF needs an extra: pip install 'editledger[gguf]'.") from None
+    return gguf
 
+
+def gguf_bytes(adapter: Adapter, checkpoint: Checkpoint) -> bytes:
+    """In float32: with half-precision factors, llama.cpp would round the activations too."""
+    gguf = gguf_module()
     architecture = gguf_architecture(checkpoint)
     code = next(code for code, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
     names = gguf.get_tensor_name_map(code, checkpoint.layers)
@@ -46,6 +51,10 @@ def gguf_bytes(adapter: Adapter, checkpoint: Checkpoint) -> bytes:
         b = _paired_rows(factors.b, path, checkpoint) if architecture == "llama" else factors.b
         for side, values in ("a", factors.a), ("b", b):
             writer.add_tensor(f"{name}.weight.lora_{side}", np.ascontiguousarray(values, np.float32))
+    return file_bytes(writer)
+
+
+def file_bytes(writer: Any) -> bytes:
     with TemporaryDirectory() as folder:
         file = Path(folder) / "adapter.gguf"
         writer.write_header_to_file(file)

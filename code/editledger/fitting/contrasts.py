@@ -57,6 +57,13 @@ class States:
         rest, _ = top_directions(outside(differences, unit(mean)), rank - 1, "the prompts' other differences")
         return torch.cat([unit(mean), rest])
 
+    def shift(self, *, principal: bool) -> Tensor:
+        """The difference of the means, or its part along the strongest direction of the single differences."""
+        [direction] = self.basis(1, self.positive[:0])
+        if principal:
+            [direction], _ = top_directions(self.differences, 1, "the prompts' differences")
+        return torch.mul(self.differences.mean(0) @ direction, direction)
+
     def diagnostics(self, direction: Tensor) -> dict[str, float]:
         """`auc` is how often a held-out positive prompt lies further along the direction than a negative one."""
         ahead = (self.held_positive @ direction)[:, None] - self.held_negative @ direction

@@ -23,7 +23,7 @@ _WINDOW = 512
 
 def moments_of(study: Study, paths: Sequence[str], text: str | None, tokens: int) -> dict[str, Tensor]:
     """By matrix, the mean of x xᵀ over all of the material `text`, or else over so many sampled tokens."""
-    sequences = _windows(study, text) if text else _own_samples(study, tokens)
+    sequences = _windows(study, text) if text else own_samples(study, tokens)
     key = [_state(study), sha256_json(sequences)]
     files = {path: facts.place("moments", [key, path]).with_suffix(".safetensors") for path in paths}
     found: dict[str, Tensor] = {}
@@ -54,7 +54,8 @@ def _windows(study: Study, text: str) -> list[Ids]:
     return [tokens.bos + ids[at : at + _WINDOW] for ids in encoded for at in range(0, len(ids), _WINDOW)]
 
 
-def _own_samples(study: Study, wanted: int) -> list[Ids]:
+def own_samples(study: Study, wanted: int) -> list[Ids]:
+    """At least so many tokens of what the base writes unprompted."""
     engine = study.engine
     opening = engine.tokens.bos or sorted(engine.tokens.stops)[:1] or engine.tokens.encode(["The"])[0]
 

@@ -262,6 +262,13 @@ class Study:
             found |= self.activations(points, [*paths.values(), *map(self.block, self.also_blocks)])
         return {layer: found[path] for layer, path in paths.items()}
 
+    def everywhere(self, sequences: Sequence[Ids], paths: Iterable[str], side: str) -> dict[str, Tensor]:
+        """Activations at every position of sequences that are no tasks, or that count as read already."""
+        positions, layers = [range(len(tokens)) for tokens in sequences], self.with_layers(paths)
+        return self.engine.within_memory(
+            lambda: activations(self.engine, self.champion, sequences, positions, layers, [side])
+        )[side]
+
     def next_token(self, points: Sequence[Point]) -> Tensor:
         """The next token's log-probabilities at each point, as [points, vocabulary]."""
         last = self.checkpoint.layers - 1
