@@ -88,15 +88,13 @@ class Measurer:
                     )
 
     def measure(self, candidates: Arms) -> dict[str, Json]:
-        """By arm: gain, low, high, dose, guardrails and broke. What can no longer matter is not measured."""
+        """By arm: gain, low, high, dose, guardrails and broke. Only those still in the running meet guardrails."""
         found = self._on_text(candidates)
-        sound = {arm: own for arm, own in candidates.items() if not found[arm]["broke"]}
-        if sound:
-            metric = self._metric(self.development, sound)
-            for arm in sound:
-                gain = metric.gain(Arm(arm), [REFERENCE], paired.Z)
-                found[arm] |= {"gain": gain.value, "low": gain.low, "high": gain.high}
-        gaining = {arm: own for arm, own in sound.items() if found[arm]["gain"] > 0}
+        metric = self._metric(self.development, candidates)
+        for arm in candidates:
+            gain = metric.gain(Arm(arm), [REFERENCE], paired.Z)
+            found[arm] |= {"gain": gain.value, "low": gain.low, "high": gain.high}
+        gaining = {arm: own for arm, own in candidates.items() if found[arm]["gain"] > 0 and not found[arm]["broke"]}
         for name, guardrail in self.guardrails.items() if gaining else ():
             metric = self._metric(guardrail, gaining)
             for arm in gaining:

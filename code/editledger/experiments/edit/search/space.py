@@ -100,7 +100,7 @@ def _ends(axis: list[Any] | Range) -> list[Any]:
 
 
 def _objectives(trial: SearchTrial, tried: Sequence[SearchTrial]) -> list[float]:
-    """A point that breaks a limit counts as the worst in gain, whatever it gained."""
-    worst = min(0.0, *(own["gain"] or 0.0 for own in tried))
-    gain = worst if trial["broke"] or trial["gain"] is None else trial["gain"]
-    return [gain, max(own["dose"] or 0.0 for own in tried) if trial["dose"] is None else trial["dose"]]
+    """A point that broke a limit still shows where gain is to be had. It counts as at twice its dose."""
+    if trial["gain"] is None or trial["dose"] is None:
+        return [min(own["gain"] or 0.0 for own in tried), 2 * max(own["dose"] or 0.0 for own in tried)]
+    return [trial["gain"], 2 * trial["dose"] if trial["broke"] else trial["dose"]]
