@@ -44,6 +44,7 @@ Filter = Annotated[str | None, Option("--filter", help="The lm-eval filter, if t
 class Format(StrEnum):
     peft = "peft"
     gguf = "gguf"
+    control_vector = "control-vector"
 
 
 def _print_version(asked: bool) -> None:
@@ -459,11 +460,9 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Hand an adapter or a whole model on, with its model card."""
-    gguf = format_ == Format.gguf or (not format_ and out.suffix == ".gguf")
+    chosen = format_ or (Format.gguf if out.suffix == ".gguf" else Format.peft)
     _show(
-        api.export(
-            entry, out, format="gguf" if gguf else "peft", merged=merged, arm=arm, alone=alone, workspace=_where
-        ),
+        api.export(entry, out, format=chosen.value, merged=merged, arm=arm, alone=alone, workspace=_where),
         as_json,
         "exported",
     )

@@ -76,7 +76,7 @@ def test_stock_peft_adds_the_vector_at_every_position_as_nearly_as_the_fit_says(
     strengths = added @ VECTORS[0] / (VECTORS[0] @ VECTORS[0])
     assert np.linalg.norm(added - np.outer(strengths, VECTORS[0])) < 0.01 * np.linalg.norm(added)
     error = lab.show("x").fit["diagnostics"]["key_error"]
-    print(family, error, strengths)
+    assert error < 0.05 or family == "granite"  # a random gated MLP has nothing constant to read
     assert np.sqrt(np.mean((strengths - 1) ** 2)) == pytest.approx(error, rel=0.5)
 
 

@@ -12,7 +12,7 @@ from editledger.adapters.lora import lora_files, write_folder
 from editledger.adapters.merged import Merged, write_merged
 from editledger.errors import BadInput, suggest
 from editledger.experiments.edit import as_edit
-from editledger.experiments.edit.adapters import build_of, champion
+from editledger.experiments.edit.adapters import build_of, champion, stored_solution
 from editledger.experiments.edit.card import model_card
 from editledger.experiments.edit.placebos import any_adapters, placebo_names
 from editledger.experiments.edit.schema import EditEntry
@@ -21,11 +21,12 @@ from editledger.experiments.runtime import Runtime
 from editledger.experiments.views import view
 from editledger.pages.blocks import Line
 from editledger.pages.words import percent
+from editledger.recipes.steering import Steering
 from editledger.record.files import sha256, sha256_file, sha256_folder, write_atomic
 from editledger.record.workspace import Where
 from editledger.schema.arms import Arm
 
-_LIBRARIES = {"peft": "peft", "gguf": "gguf", "merged": "transformers"}
+_LIBRARIES = {"peft": "peft", "gguf": "gguf", "control-vector": "gguf", "merged": "transformers"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def export(
     entry: str,
     out: Where,
     *,
-    format: Literal["peft", "gguf"] = "peft",
+    format: Literal["peft", "gguf", "control-vector"] = "peft",
     merged: bool = False,
     arm: str = "edit",
     alone: bool = False,
@@ -60,10 +61,12 @@ def export(
     known = [*build_of(experiment).arms, *placebo_names(experiment.entry)]
     if arm not in known:
         raise BadInput(f"{experiment.name} has no arm {arm!r}. {suggest(arm, known)}")
-    if merged and format == "gguf":
+    if merged and format != "peft":
         raise BadInput("A merged model is a folder for transformers. Drop --merged, or name a folder.")
+    if format == "control-vector" and experiment.champions and not alone:
+        raise BadInput(f"A control vector cannot hold the champions beneath {experiment.name}. Add --alone.")
     path = Path(out)
-    card = path.with_name(f"{path.name}.md") if format == "gguf" else path / "README.md"
+    card = path.with_name(f"{path.name}.md") if format != "peft" else path / "README.md"
     for new in (path, card):
         if new.exists() and not (format == "peft" and new.is_dir() and not any(new.iterdir())):
             raise BadInput(f"{new} exists already. Name a new {'folder' if format == 'peft' else 'file'}.")
@@ -74,8 +77,10 @@ def export(
     told = view(experiment.record, [])
     champions = [] if alone else experiment.champions
     facts = _facts(experiment.champions, alone, rounding)
+    if format == "control-vector":
+        facts.append(("Measured as", "an adapter, which adds these vectors only approximately"))
     write_atomic(card, model_card(told, arm=arm, library=_LIBRARIES[form], facts=facts, hashes=hashes))
-    digest = hashes[path.name] if format == "gguf" else sha256_folder(hashes)
+    digest = hashes[path.name] if format != "peft" else sha256_folder(hashes)
     return Exported(experiment.name, str(out), digest, champions, told.doubts, str(card), rounding)
 
 
@@ -83,10 +88,10 @@ def _write(
     experiment: Experiment[EditEntry], adapter: Adapter, form: str, path: Path
 ) -> tuple[dict[str, str], Merged | None]:
     """Returns each file's hash."""
-    if form == "gguf":
+    if _LIBRARIES[form] == "gguf":
         from editledger.adapters.gguf import gguf_bytes
 
-        data = gguf_bytes(adapter, experiment.checkpoint)
+        data = gguf_bytes(adapter, experiment.checkpoint) if form == "gguf" else _as_vectors(experiment, adapter)
         write_atomic(path, data)
         return {path.name: sha256(data)}, None
     rounding = None
@@ -96,6 +101,15 @@ def _write(
         else:
             write_folder(folder, lora_files(adapter, experiment.model_name, experiment.checkpoint))
     return {file.name: sha256_file(file) for file in sorted(path.iterdir())}, rounding
+
+
+def _as_vectors(experiment: Experiment[EditEntry], adapter: Adapter) -> bytes:
+    from editledger.adapters.control_vectors import control_vector_bytes
+
+    recipe = experiment.entry.edit
+    if not isinstance(recipe, Steering):
+        raise BadInput(f"Only a `steering` edit is a control vector. Export {experiment.name} as peft or gguf.")
+    return control_vector_bytes(recipe.vectors(stored_solution(experiment), adapter), experiment.checkpoint)
 
 
 @contextmanager

@@ -65,7 +65,9 @@ class Steering(Contrasted):
         for path, vector in by_path.items():
             width = checkpoint.matrix(path).shape[0]
             if vector.shape != (width,):
-                raise BadInput(f"{self.vector} has a vector of shape {list(vector.shape)}, and this base needs {width}.")
+                raise BadInput(
+                    f"{self.vector} has a vector of shape {list(vector.shape)}, and this base needs {width}."
+                )
         keys, error = constant_keys(study, list(by_path), prompts)
         keys = {path: key / _multiplier(checkpoint) for path, key in keys.items()}
         return Fit(

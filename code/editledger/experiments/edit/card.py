@@ -1,6 +1,5 @@
 """The model card that travels with an export."""
 
-
 from editledger.experiments.edit.page import EditTeller
 from editledger.pages.blocks import Block, Code, Facts, Items, Line, Prose, Section, Text, spans
 from editledger.pages.markdown import fragment
