@@ -327,8 +327,9 @@ class _Trial:
         drawn = np.concatenate([draw_normal(seed, 1, like.shape[1]) for seed in seeds])
         directions = torch.as_tensor(drawn, dtype=torch.float32, device=like.device)
         if targets.heads is not None:
-            write = self.patcher.engine.modules[tap.path].forward
-            inputs = (directions * by_column(targets.heads, like)).to(like.dtype)
+            module = self.patcher.engine.modules[tap.path]
+            write = module.forward
+            inputs = (directions * by_column(targets.heads, like)).to(module.weight.device, like.dtype)
             directions = (write(inputs).float() - write(torch.zeros_like(inputs)).float()).to(like.device)
         pushes = torch.nn.functional.normalize(directions) * lengths[:, None]
         return self.branches.walk.add(tap.path, targets.nodes, pushes)
