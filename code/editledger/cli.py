@@ -392,11 +392,13 @@ def list_entries(as_json: AsJson = False) -> None:
 
 @app.command()
 def site(
-    out: Annotated[Path | None, Option(metavar="DIR", help="site/ if left out.")] = None,
+    entry: Annotated[str | None, Argument(help="Only this entry, as one file to send.")] = None,
+    out: Annotated[Path | None, Option(metavar="PATH", help="site/ if left out, or ENTRY.html.")] = None,
+    source: Annotated[str, Option(metavar="URL", help="Where readers can get the workspace.")] = "",
     as_json: AsJson = False,
 ) -> None:
     """Render the verdict pages."""
-    _show(api.site(out=out, workspace=_where), as_json, "rendered")
+    _show(api.site(entry, out=out, source=source, workspace=_where), as_json, "rendered")
 
 
 @app.command()

@@ -15,7 +15,7 @@ import pytest
 from test_pages import copy, scene  # noqa: F401
 
 from editledger import BadInput
-from editledger.commands.publishing import fresh_pools
+from editledger.experiments.programme import Programme
 from editledger.record.files import sha256
 from editledger.record.log import Record, records
 from editledger.record.overview import Calibration, Champion, overview
@@ -113,7 +113,7 @@ def test_the_overview_counts_only_sound_entries_and_true_forecasts(scene):
     held = scene.show("assay").predictions[0].outcome == "held"
     assert found.calibration == [Calibration("another", 2, 0, 0), Calibration("tests", held, 3 - held, 1)]
     assert found.pretests == {scene.show("harmful").pretest["verdict"]: {"harmful": 1}}
-    pools = fresh_pools(ledger, [scene.show(name) for name in ledger])
+    pools = Programme(Workspace(scene.root)).pools()
     assert [(pool.tasks, pool.fresh) for pool in pools] == [(200, 100)]
 
 

@@ -151,7 +151,8 @@ def _run(record: Record, entry: Entry | None, start: Start) -> Run:
     measurements = record.of_run(Measurement, start)
     guarded = [event for event in measurements if isinstance(event, Shard | Import) and event.guardrail]
     own = [event for event in measurements if not (isinstance(event, Shard | Import) and event.guardrail)]
-    sets = {stage["name"]: stage["set"] for stage in record.frozen.entry.get("stage", ())}
+    stages = record.freeze.entry.get("stage", ()) if record.freeze else ()  # a damaged record may have lost it
+    sets = {stage["name"]: stage["set"] for stage in stages}
     unjudged = "invalid" if end else None
     return Run(
         stage=start.stage,

@@ -1,5 +1,7 @@
 """What lets a reader check an entry: its predictions, its text, its times, its hashes and its raw files."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from editledger.pages import findings
@@ -32,6 +34,30 @@ _EVENTS = {
     "promote": "Promoted to generation {generation}",
 }
 _FLAGS = {"replicate": "replicate", "invalid": "invalid", "correction": "a correction"}
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A file that is published beside a page."""
+
+    name: str
+    """From the page."""
+    data: bytes
+    remark: str = ""
+    """What it is, unless it is the recorded file, byte for byte."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What lies around a page: the files beside it, and where its workspace is."""
+
+    files: Mapping[str, Copy] = field(default_factory=dict)
+    """By their paths in the workspace."""
+    source: str | None = None
+    """The workspace's web address. Empty if none was given, and None for a reader who is in the workspace."""
+
+    def link(self, path: str) -> str:
+        return quote(self.files[path].name) if path in self.files else ""
 
 
 def forecasts(view: View) -> list[Scored]:
@@ -98,21 +124,6 @@ def text(view: View, lead: str) -> list[Block]:
     return blocks
 
 
-def published(view: View) -> dict[str, str]:
-    """The entry's own intact data files: from the workspace's root, and from its page."""
-    own = f"ledger/{view.name}/"
-    paths = [moment.file for moment in view.timeline] + _observations(view)
-    return {
-        path: f"raw/{path.removeprefix(own)}"
-        for path in paths
-        if path.startswith((f"{own}observations/", f"{own}record/"))
-        and path.endswith((".json", ".jsonl"))
-        and path.count("/") == 3
-        and "\\" not in path
-        and not any(problem.startswith((f"{path} is", f"{path} has", f"{path} leads")) for problem in view.problems)
-    }
-
-
 def _observations(view: View) -> list[str]:
     steps = [step["files"] for step in (view.fit, view.pretest, *view.sweeps, *view.searches) if step]
     return list(
@@ -122,9 +133,8 @@ def _observations(view: View) -> list[str]:
     )
 
 
-def timeline(view: View) -> list[Block]:
-    links = published(view)
-    rows = [(when(m.time, exact=True), Span(_happened(m), link=quote(links.get(m.file, "")))) for m in view.timeline]
+def timeline(view: View, setting: Setting) -> list[Block]:
+    rows = [(when(m.time, exact=True), Span(_happened(m), link=setting.link(m.file))) for m in view.timeline]
     return [Facts(rows)] if rows else []
 
 
@@ -135,7 +145,7 @@ def _happened(moment: Moment) -> str:
     return _EVENTS.get(moment.kind, moment.kind).format_map(about) + flags
 
 
-def provenance(view: View) -> list[Block]:
+def provenance(view: View, setting: Setting) -> list[Block]:
     rows: list[tuple[str, Line]] = []
     if view.freeze:
         base = view.spec["base"]
@@ -157,21 +167,40 @@ def provenance(view: View) -> list[Block]:
         commands.insert(0, f"editledger build {view.name}")
         blocks += [Text("Checker output", "heading"), findings.checker(view.build["arms"])]
     if rows:
-        blocks[:0] = [Text("What it rests on, with SHA256 hashes", "heading"), Facts(rows)]
+        explained: Line = [
+            "A folder's hash is what ",
+            code("sha256sum * | sha256sum"),
+            " prints in it. The base's covers the hashes of all its tensors. Any other is of one file's bytes.",
+        ]
+        blocks[:0] = [Text("What it rests on, with SHA256 hashes", "heading"), Facts(rows), Text(explained, "aside")]
     rebuilds = "rebuild the weights against their hashes, and " * bool(view.build)
     return [
+        *_whereabouts(setting),
         Text(f"In a copy of the workspace, {rebuilds}recompute every verdict from its raw observations:"),
         Code("\n".join(commands)),
         *blocks,
         *_environments(view),
-        Fold("Raw observations, and this page as JSON", [Items(_files(view))]),
+        Fold("Tasks, raw observations, and this page as JSON", _files(view, setting)),
     ]
 
 
-def _files(view: View) -> list[Line]:
-    links = published(view)
-    files: list[Line] = [Span(path, "code", quote(links.get(path, ""))) for path in _observations(view)]
-    return [Span(f"editledger show {view.name} --json", "code", "entry.json"), *files]
+def _whereabouts(setting: Setting) -> list[Block]:
+    if setting.source is None:
+        return []
+    what = "The workspace is the folder that holds this ledger and all its materials. "
+    if setting.source:
+        return [Text([what, "It is at ", Span(setting.source, link=setting.source), "."])]
+    return [Text(what + "Its address was not published, so ask the entry's author for it.")]
+
+
+def _files(view: View, setting: Setting) -> list[Block]:
+    extra = [path for path, copy in setting.files.items() if copy.remark]
+    lines: list[Line] = [Span(f"editledger show {view.name} --json", "code", "entry.json")]
+    for path in dict.fromkeys([*extra, *_observations(view)]):
+        remark = setting.files[path].remark if path in setting.files else "only in the workspace"
+        said = [Span(f" {remark}", "quiet")] if remark and setting.source is not None else []
+        lines.append([Span(path, "code", setting.link(path)), *said])
+    return [Items(lines)]
 
 
 def _environments(view: View) -> list[Block]:

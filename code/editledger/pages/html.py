@@ -39,11 +39,17 @@ def render(template: str, **values: object) -> bytes:
     return _templates().get_template(template).render(values).encode()
 
 
+def without_local_links(page: str) -> str:
+    """For a page that has no site around it. A user's text is escaped, so every match is a link of ours."""
+    return re.sub(r'<a href="(?!#|https?://)[^"]*">(.*?)</a>', r"\1", page)
+
+
 @cache
 def _templates() -> Environment:
     templates = Environment(
         loader=FileSystemLoader(ASSETS), autoescape=True, undefined=StrictUndefined, trim_blocks=True, auto_reload=False
     )
+    templates.globals["inlined"] = None
     templates.filters |= {
         "line": lambda line: Markup(_line(line)),
         "blocks": lambda blocks: Markup(_blocks(blocks)),

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Self
 
 from editledger.errors import LedgerError
-from editledger.pages import evidence, index
-from editledger.pages.html import ASSETS, render
+from editledger.pages import index
+from editledger.pages.evidence import Copy, Setting
+from editledger.pages.html import ASSETS, render, without_local_links
 from editledger.pages.story import story, unreadable
 from editledger.pages.teller import Teller
 from editledger.pages.words import mark
@@ -28,8 +29,9 @@ Files = dict[str, bytes]
 class SiteWriter:
     """Takes the entries one by one, and then the index."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, source: str) -> None:
         self.drawn = 0
+        self._source = source
         self._folder = _Folder(root)
         self._listings: list[index.Listing] = []
 
@@ -43,15 +45,17 @@ class SiteWriter:
     def failing(self) -> list[str]:
         return sorted(listing.name for listing in self._listings if listing.verdict == _FAILS)
 
-    def add_entry(self, view: View, teller: Teller, workspace: Workspace) -> None:
+    def add_entry(self, view: View, teller: Teller, files: Callable[[], dict[str, Copy]], terms: object) -> None:
+        """`terms` is whatever, beside the view, decides the files."""
         data = _json(view)
         listing = index.listing(view, teller)
 
         def draw() -> Files:
-            raw = {there: workspace.path(here).read_bytes() for here, there in evidence.published(view).items()}
-            return {"index.html": render("entry.html", story=story(view, teller)), "entry.json": data, **raw}
+            copies = files()
+            page = render("entry.html", story=story(view, teller, Setting(copies, self._source)))
+            return {"index.html": page, "entry.json": data} | {copy.name: copy.data for copy in copies.values()}
 
-        self.drawn += self._folder.put(f"entries/{view.name}", data, draw)
+        self.drawn += self._folder.put(f"entries/{view.name}", data + _json([terms, self._source]), draw)
         self._listings.append(listing)
 
     def add_unreadable(self, name: str, problems: list[str]) -> None:
@@ -69,6 +73,13 @@ class SiteWriter:
 
         self._folder.put(".", _json([listings, sections]), draw)
         self._folder.drop_stale()
+
+
+def single_page(view: View, teller: Teller, source: str) -> bytes:
+    """An entry's page with its style and script inside it."""
+    inlined = {name: (ASSETS / name).read_text(encoding="utf-8") for name in ("style.css", "site.js")}
+    page = render("entry.html", story=story(view, teller, Setting(source=source)), inlined=inlined)
+    return without_local_links(page.decode()).encode()
 
 
 def _json(value: object) -> bytes:

@@ -42,7 +42,7 @@ class Story:
         ]
 
 
-def story(view: View, teller: Teller) -> Story:
+def story(view: View, teller: Teller, setting: evidence.Setting | None = None) -> Story:
     run = view.decisive()
     lead = _lead(str(view.spec.get("hypothesis", "")))
     readable = view.spec and not view.mistake
@@ -56,7 +56,9 @@ def story(view: View, teller: Teller) -> Story:
         caveats=_caveats(view, run, teller),
         figure=teller.figure(view, run),
         answers=[(teller.why, Prose(lead)), *teller.answers(view, run)] if readable else [],
-        sections=[section for section in _sections(view, lead, teller) if section.blocks],
+        sections=[
+            section for section in _sections(view, lead, teller, setting or evidence.Setting()) if section.blocks
+        ],
     )
 
 
@@ -177,13 +179,13 @@ def _tally(view: View) -> str:
     return f"{tally}; {count(triggered, 'falsifier')} triggered" if triggered else tally
 
 
-def _sections(view: View, lead: str, teller: Teller) -> list[Section]:
+def _sections(view: View, lead: str, teller: Teller, setting: evidence.Setting) -> list[Section]:
     planned = [] if view.mistake else teller.stages(view)
     return [
         *(runs.section(view, stage, teller) for stage in planned),
         Section("Predictions", [] if view.mistake else evidence.predictions(view)),
         *teller.sections(view),
         Section("The frozen text" if view.freeze else "The text", evidence.text(view, lead)),
-        Section("Timeline", evidence.timeline(view)),
-        Section("Check it", evidence.provenance(view) if view.timeline else []),
+        Section("Timeline", evidence.timeline(view, setting)),
+        Section("Check it", evidence.provenance(view, setting) if view.timeline else []),
     ]

@@ -337,6 +337,8 @@ class PolicyChange(Event, frozen=True, kw_only=True):
     allow: list[str] = []
     batch: int = 8
     promote: bool = False
+    private: dict[str, str] = {}
+    """The task file of each set whose texts the site must not hold."""
 
 
 _TYPES: list[type[Event]] = [

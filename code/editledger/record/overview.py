@@ -56,6 +56,14 @@ class Pool:
 
 
 @dataclass(frozen=True)
+class Queued:
+    entry: str
+    stage: str | None
+    """None where it waits to be promoted."""
+    obstacle: str | None
+
+
+@dataclass(frozen=True)
 class Overview:
     sets: list[EvaluationSet]
     champions: list[Champion]
@@ -64,9 +72,10 @@ class Overview:
     pretests: dict[str, dict[str, int]]
     """For each pre-test label, how often each verdict followed."""
     pools: list[Pool]
+    queue: list[Queued]
 
 
-def overview(ledger: Ledger, views: Sequence[View], pools: list[Pool]) -> Overview:
+def overview(ledger: Ledger, views: Sequence[View], pools: list[Pool], queue: Sequence[Queued] = ()) -> Overview:
     sound = {view.name: view for view in views if not view.problems and view.freeze}
     records = {name: ledger[name] for name in sound}
     followed: dict[str, dict[str, int]] = {}
@@ -87,6 +96,7 @@ def overview(ledger: Ledger, views: Sequence[View], pools: list[Pool]) -> Overvi
         calibration=_calibration(list(sound.values())),
         pretests=followed,
         pools=pools,
+        queue=[line for line in queue if line.entry in sound],
     )
 
 

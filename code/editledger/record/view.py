@@ -55,6 +55,8 @@ class Run:
     guardrail_files: list[str]
     flips: list[Flip]
     """The first tasks lost and won against the first reference."""
+    private: bool = False
+    """Its prompts and replies were taken out for publication."""
 
 
 @dataclass(frozen=True)

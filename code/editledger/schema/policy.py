@@ -24,6 +24,8 @@ class EvaluationSet(Stage):
     """A stage's settings under a name. `stage` says which stage may take it."""
 
     name: Literal["screen", "confirm"] = Field(alias="stage")
+    private: bool = False
+    """The site then holds none of its prompts, replies or transcripts."""
 
 
 class ChampionTerms(Settings):
@@ -95,7 +97,7 @@ class Policy(Settings):
         stray = [key for key in written if key not in _AUTHORS_OWN]
         if stray:
             raise ValueError(f"`{stray[0]}` is for policy.toml to set, in a stage that takes {name}. Remove it.")
-        settings = own.model_dump(exclude_unset=True)
+        settings = own.model_dump(exclude_unset=True, exclude={"private"})
         if own.name == "confirm":
             settings.setdefault("placebos", self.champion.placebos)
         behaviours = written.get("behaviours", {})

@@ -52,6 +52,7 @@ def unrecorded_policy(record: Record) -> PolicyChange:
         allow=list(policy.champion.allow),
         batch=policy.queue.batch,
         promote=policy.queue.promote,
+        private={name: own.tasks for name, own in policy.set.items() if own.private},
     )
 
 
@@ -69,7 +70,7 @@ def _term(workspace: Workspace, table: Stage | Guardrail) -> Term:
     if isinstance(table, Stage) and table.harness:
         paths += files_of(workspace, table.harness)
         foreign = foreign_scripts(workspace, table.harness)
-    settings = sha256_json(table.model_dump(mode="json", exclude_unset=True))
+    settings = sha256_json(table.model_dump(mode="json", exclude_unset=True, exclude={"private"}))
     return Term(settings=settings, files={path: sha256_file(workspace.material(path)) for path in paths} | foreign)
 
 

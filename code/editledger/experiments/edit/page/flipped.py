@@ -19,7 +19,8 @@ def flipped(run: Run) -> list[Block]:
         total = run.measures[measure].value
         blocks.append(Text(f"{TITLES[run.stage]}: {count(total, 'task')} {verb}", "heading"))
         if all(flip.edit is None for flip in own):
-            blocks += [Text([*joined(code(flip.task) for flip in own), Span(" (no replies were recorded)", "quiet")])]
+            why = "the set is private, so its texts are not published" if run.private else "no replies were recorded"
+            blocks += [Text([*joined(code(flip.task) for flip in own), Span(f" ({why})", "quiet")])]
         else:
             pairs = [
                 Replies(
