@@ -96,6 +96,24 @@ def test_nothing_of_the_direction_is_left_after_a_norm_that_follows_the_writer(b
     assert_same(lab, hooked)
 
 
+def test_the_direction_is_carried_through_both_norms_of_a_mixture_of_experts(base, tmp_path):
+    mixture = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 32}
+    lab = Lab(tmp_path, base("gemma4_text", **mixture))
+    lab.build(draft(lab, writers=["mlp", "experts"]))
+    model, writes = tiny.plain(Path(lab.model)), []
+    positive, negative = means(model)
+    for path, factors in read_lora(lab.root / "edits/x", Checkpoint(Path(lab.model))).items():
+        change = torch.from_numpy(factors.b @ factors.a)
+        if "experts" in path:
+            model.get_parameter(path).add_(torch.stack(change.chunk(4, 1)))
+        else:
+            model.get_submodule(path).weight.add_(change)
+    for _, norm in modules(model, NORMS[1]):
+        norm.register_forward_hook(lambda _, __, y: writes.append(y[0] / y[0].norm(dim=-1, keepdim=True)))
+    tiny.plain_log_probs(model, TOKENS)
+    assert (torch.cat(writes) @ unit(positive - negative)).abs().max() < 1e-5
+
+
 def test_the_envelope_and_the_spared_mean_shape_it(lab):
     lab.build(draft(lab, spare_negative=True, layers="1-3", envelope=[[1, 0.5], [3, 1.0]], gain=-0.8))
     model = tiny.plain(Path(lab.model))
