@@ -1,6 +1,7 @@
 """The site: as files, and as a browser shows it."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from editledger.record.files import sha256
 from editledger.record.log import Record, records
 from editledger.record.overview import Calibration, Champion, overview
 from editledger.record.workspace import Workspace
+from lab import questions
 
 # ruff: noqa: F811
 
@@ -66,6 +68,25 @@ def test_only_changed_pages_are_drawn_and_only_our_own_files_removed(copy, site)
     assert not (out / "entries/broken").exists() and list(contents(out / "entries/draft")) == [Path("mine.txt")]
 
 
+def test_an_unchanged_site_recomputes_nothing_and_still_sees_any_changed_byte(copy, site, monkeypatch):
+    out = shutil.copytree(site, copy.root / "site")
+    copy.site()
+    with monkeypatch.context() as patch:
+        patch.setattr("editledger.commands.publishing.audit_entry", None)
+        again = copy.site()
+    assert (again.drawn, again.kept, again.failing) == (0, 10, ["damaged"])
+
+    (out / "entries/odd/index.html").write_text("Defaced.")
+    assert copy.site().drawn == 1
+    copy.write("pool.jsonl", questions("c", 201))
+    assert '<td class="n">201</td>' in copy.site().index.read_text()
+    rows = next(copy.root.glob("ledger/confirmed/observations/confirm-edit-*"))
+    was = rows.stat()
+    rows.write_bytes(rows.read_bytes().replace(b'"solved":1', b'"solved":0', 1))
+    os.utime(rows, ns=(was.st_atime_ns, was.st_mtime_ns))
+    assert rows.stat().st_size == was.st_size and "confirmed" in copy.site().failing
+
+
 def test_a_page_is_marked_once_its_evidence_changes(copy, site):
     out = shutil.copytree(site, copy.root / "site")
     (changed := next(copy.root.glob("ledger/assay/observations/assay-001-*"))).write_text("{}\n")
@@ -109,7 +130,7 @@ def test_the_overview_counts_only_sound_entries_and_true_forecasts(scene):
         ("screen", ["confirmed", "harmful"]),
         ("confirm", ["confirmed"]),
     ]
-    assert found.champions == [Champion(Path(scene.model).name, 1, "confirmed")]
+    assert found.champions == [Champion(Path(scene.model).name, 1, "confirmed", "solved", 1, 1, 0)]
     held = scene.show("assay").predictions[0].outcome == "held"
     assert found.calibration == [Calibration("another", 2, 0, 0), Calibration("tests", held, 3 - held, 1)]
     assert found.pretests == {scene.show("harmful").pretest["verdict"]: {"harmful": 1}}
@@ -165,7 +186,7 @@ def test_a_users_text_stays_text_in_the_browser(page, site):
 def test_the_first_screen_holds_the_verdict_and_plots_follow_the_theme(page, site):
     page.set_viewport_size({"width": 1280, "height": 800})
     page.goto((site / "entries/confirmed/index.html").as_uri())
-    for part in (".verdict", ".opening svg", ".answers > :last-child p"):
+    for part in (".verdict", ".opening svg", ".brief > :last-child"):
         box = page.locator(part).bounding_box()
         assert box["y"] + box["height"] <= 800, part
     inks = set()
@@ -200,6 +221,12 @@ def test_the_index_filters_sorts_and_links_under_a_sub_path(page, site):
         assert listed() == ["invalid"] and page.inner_text("output") == "1 of 10"
         page.click("#entries a:visible")
         assert page.inner_text(".verdict") == "invalid"
+        for again in (page.go_back, page.reload):
+            again()
+            assert listed() == ["invalid"] and page.input_value("[name=search]") == "ENTRY inval"
+        page.fill("[name=search]", "")
+        assert listed() == rising[::-1]
+        page.go_forward()
         page.click("text=Ledger")
         assert page.inner_text("h1") == "The ledger"
         server.shutdown()

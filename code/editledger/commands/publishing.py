@@ -1,5 +1,6 @@
 """site: a static page for each entry and an index, or one entry as one file."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -12,11 +13,12 @@ from editledger.experiments.programme import Programme
 from editledger.experiments.views import teller_of, view
 from editledger.experiments.waiting import waiting
 from editledger.pages.site import SiteWriter, single_page
+from editledger.pages.unchanged import LastSite
 from editledger.record.audit import audit_links
 from editledger.record.files import write_atomic
-from editledger.record.log import records
+from editledger.record.log import Ledger, records
 from editledger.record.overview import Queued, overview
-from editledger.record.policy import with_policy
+from editledger.record.policy import policy_record, recorded_policy, with_policy
 from editledger.record.redaction import without_paths
 from editledger.record.workspace import Where, Workspace
 
@@ -67,10 +69,29 @@ def _one_page(place: Workspace, name: str, file: Path, source: str) -> Site:
 
 
 def _whole_site(place: Workspace, root: Path, source: str) -> Site:
+    last = LastSite(place, root, source)
+    found = last.recall()
+    if found:
+        return Site(root / "index.html", 0, found["entries"], found["failing"])
     ledger = records(place)
+    privacy = Privacy(place, ledger)
+    others = last.hashes({*_files_named(with_policy(place, ledger)), *privacy.files})
+    written = _write(place, ledger, privacy, root, source)
+    if recorded_policy(policy_record(place)):  # until then, its terms rest on files that no event names
+        last.keep({"entries": len(ledger), "failing": written.failing}, others)
+    return written
+
+
+def _files_named(ledger: Ledger) -> Iterator[str]:
+    for record in ledger.values():
+        yield from record.freeze.materials if record.freeze else ()
+        for event in record.events:
+            yield from event.files
+
+
+def _write(place: Workspace, ledger: Ledger, privacy: Privacy, root: Path, source: str) -> Site:
     links = audit_links(with_policy(place, ledger))
     programme = Programme(place, ledger)
-    privacy = Privacy(place, ledger)
     views = []
     with SiteWriter(root, source) as writer:
         for name, record in ledger.items():

@@ -58,6 +58,16 @@ _MOMENT = (
 _BULKY = ("tasks", "entry", "sketch")
 
 
+class EntryView(View):
+    """A view that a notebook shows as its summary."""
+
+    def _repr_html_(self) -> str:
+        from editledger.pages.html import render
+        from editledger.pages.story import story
+
+        return render("summary.html", story=story(self, teller_of(self))).decode()
+
+
 def view(record: Record, problems: list[str], programme: Programme | None = None) -> View:
     programme = programme or Programme(record.workspace)
     freeze = record.freeze
@@ -71,7 +81,7 @@ def view(record: Record, problems: list[str], programme: Programme | None = None
     if problems or text.mistake:
         status = replace(status, next=None)
     promotion = record.last(Promotion)
-    return View(
+    return EntryView(
         **vars(status),
         experiment=freeze.experiment if freeze else text.experiment,
         spec=text.spec,
@@ -154,7 +164,7 @@ def _run(record: Record, entry: Entry | None, start: Start) -> Run:
     stages = record.freeze.entry.get("stage", ()) if record.freeze else ()  # a damaged record may have lost it
     sets = {stage["name"]: stage["set"] for stage in stages}
     unjudged = "invalid" if end else None
-    return Run(
+    run = Run(
         stage=start.stage,
         batch=start.batch,
         replicate=start.replicate,
@@ -178,3 +188,7 @@ def _run(record: Record, entry: Entry | None, start: Start) -> Run:
         guardrail_files=[path for event in guarded for path in event.files],
         flips=flips,
     )
+    if result and entry:
+        with suppress(LedgerError):  # a damaged file is among the entry's problems
+            return frozen_kind(record).teller.recounted(record, start, run)
+    return run

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from editledger.record.files import Json
 
-Style = Literal["", "code", "strong", "quiet", "good", "bad", "warn", "even", "bar"]
+Style = Literal["", "code", "strong", "quiet", "good", "bad", "warn", "even", "bar", "counterbar"]
 
 
 class Span(NamedTuple):
@@ -23,7 +23,7 @@ Line = str | Span | list[str | Span]
 @dataclass
 class Text:
     line: Line
-    role: Literal["", "aside", "heading", "alarm"] = ""
+    role: Literal["", "aside", "heading", "alarm", "correction"] = ""
 
 
 @dataclass

@@ -30,9 +30,9 @@ from editledger.pages.blocks import (
     visible,
 )
 
-_LOOKS = {"code": "cyan", "strong": "bold", "quiet": "dim", "bar": "blue", "even": "bold"}
+_LOOKS = {"code": "cyan", "strong": "bold", "quiet": "dim", "bar": "blue", "counterbar": "yellow", "even": "bold"}
 _LOOKS |= {"good": "bold green", "bad": "bold red", "warn": "bold yellow"}
-_ROLES = {"": "", "aside": "dim", "heading": "bold", "alarm": "bold red"}
+_ROLES = {"": "", "aside": "dim", "heading": "bold", "alarm": "bold red", "correction": ""}
 _MEASURE = 100
 
 

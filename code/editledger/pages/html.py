@@ -74,6 +74,8 @@ def _line(line: Line) -> str:
     parts = []
     for text, style, link in spans(line):
         part = escape(one_line(text))
+        if style == "code" and re.fullmatch(r"[\w@+-]+(\.[\w@+ -]+)+", text):
+            part = part.replace(".", ".<wbr>")  # a measure's name breaks only at its dots
         if tag := _TAGS.get(style):
             part = f"<{tag}>{part}</{tag}>"
         elif style:
@@ -93,7 +95,8 @@ def _table(table: Table) -> str:
         return f"<tr>{''.join(drawn)}</tr>\n"
 
     body = "".join(row(cells, "td") for cells in table.rows)
-    return f'<div class="wide"><table><thead>{row(table.head, "th")}</thead><tbody>{body}</tbody></table></div>'
+    head = row(table.head, "th")
+    return f'<div class="wide" tabindex="0"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
 
 
 def _blocks(blocks: Iterable[Block]) -> str:

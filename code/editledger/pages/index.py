@@ -1,6 +1,6 @@
 """The story of the whole ledger, for the site's index."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from editledger.pages.blocks import Block, Figure, Line, Section, Span, Table, Text
 from editledger.pages.runs import TITLES
@@ -14,11 +14,12 @@ from editledger.pages.words import (
     interval,
     joined,
     labelled,
+    mark,
     number,
     percent,
     signed,
 )
-from editledger.record.overview import EvaluationSet, Overview
+from editledger.record.overview import Champion, EvaluationSet, Overview
 from editledger.record.view import View
 from editledger.schema.measures import Measure
 
@@ -38,6 +39,8 @@ class Listing:
     author: str = ""
     model: str = ""
     time: str = ""
+    summary: list[tuple[str, Line]] = field(default_factory=list)
+    """What it shows beside another entry."""
 
 
 def listing(view: View, teller: Teller) -> Listing:
@@ -50,15 +53,20 @@ def listing(view: View, teller: Teller) -> Listing:
     result = teller.result(run) if run and not view.problems else ""
     time = view.timeline[-1].time if view.timeline else ""
     shown = labelled(verdict, labels)
-    return Listing(
-        view.name, view.title or view.name, verdict, shown, result, view.state, view.author, view.model, time
-    )
+    state = "" if view.problems else view.state
+    summary: list[tuple[str, Line]] = []
+    if view.spec and not (view.problems or view.mistake):
+        summary = [("", teller.finding(run) if run else ""), *teller.brief(view, run)]
+    title = view.title or view.name
+    return Listing(view.name, title, verdict, shown, result, state, view.author, view.model, time, summary)
 
 
 def sections(ledger: Overview) -> list[Section]:
     found = [
+        Section("Champions", _champions(ledger.champions)),
+        Section("Queue", _queue(ledger)),
         Section("Gains", _gains(ledger.sets)),
-        Section("Champions and lineage", _lineage(ledger)),
+        Section("Lineage", _lineage(ledger)),
         Section("Calibration", _calibration(ledger)),
         Section("Fresh tasks", _pools(ledger)),
     ]
@@ -81,42 +89,82 @@ def _gains(sets: list[EvaluationSet]) -> list[Block]:
     ]
     for own in (own for own in sets if len(own.gains) > 1):
         rows: list[list[Line]] = [
-            [_link(g.entry), signed(g.gain.value), _interval(g.gain, own), labelled(g.verdict, g.labels), code(g.batch)]
+            [_link(g.entry), labelled(g.final, g.labels), signed(g.gain.value), _interval(g.gain, own), code(g.batch)]
             for g in own.gains
         ]
-        axis = "tasks gained over the references" if own.metric == "solved" else f"summed gain in {own.metric}"
-        plotted = [{"label": g.entry, **vars(g.gain), "main": True} for g in own.gains[:_PLOTTED]]
+        axis = "tasks gained" if own.metric == "solved" else f"summed gain in {own.metric}"
+        plotted = [{"label": g.entry, **vars(g.gain), "main": True, "tag": g.final} for g in own.gains[:_PLOTTED]]
         which = f"The largest {_PLOTTED} of {len(rows):,} gains" if len(rows) > _PLOTTED else "Gains"
         blocks += [
             Text([f"{TITLES[own.stage]} of {count(own.tasks, 'task')}", Span(f" {own.model}", "quiet")], "heading"),
             Figure(
                 "forest",
                 {"rows": plotted, "axis": axis},
-                f"{which} on evaluation set {own.digest}, with 95% intervals.",
-                Table(["entry", "gain", "95% interval", "verdict", "batch"], rows),
+                f"{which} on evaluation set {own.digest}, with 95% intervals and each entry's final verdict.",
+                Table(["entry", "final verdict", "gain", "95% interval", "batch"], rows),
             ),
         ]
     alone: list[list[Line]] = [
-        [_link(g.entry), own.stage, code(own.digest), number(own.tasks), signed(g.gain.value), _interval(g.gain, own)]
+        [
+            _link(g.entry),
+            labelled(g.final, g.labels),
+            signed(g.gain.value),
+            _interval(g.gain, own),
+            number(own.tasks),
+            own.stage,
+            code(own.digest),
+        ]
         for own in sets
         for g in own.gains
         if len(own.gains) == 1
     ]
     if alone:
-        head = ["entry", "stage", "evaluation set", "tasks", "gain", "95% interval"]
+        head = ["entry", "final verdict", "gain", "95% interval", "tasks", "stage", "evaluation set"]
         blocks += [Text("Alone on their evaluation set", "heading"), Table(head, alone)]
     return blocks
 
 
-def _lineage(ledger: Overview) -> list[Block]:
-    rows: list[list[Line]] = [[_link(c.entry), c.model, str(c.generation)] for c in ledger.champions]
-    blocks: list[Block] = [
-        Table(["champion", "base", "generation"], rows) if rows else Text("No edit has been promoted.")
+def _champions(line: list[Champion]) -> list[Block]:
+    if not line:
+        return [Text("No edit has been promoted.")]
+
+    def amount(own: Champion, gain: float | None) -> str:
+        if gain is None or own.metric == "solved":
+            return percent(gain, "+")
+        return f"{signed(gain)} in {own.metric}"
+
+    rows: list[list[Line]] = [
+        [
+            _link(own.entry),
+            mark(own.doubt or "champion"),
+            str(own.generation),
+            amount(own, own.gain),
+            amount(own, own.total),
+            percent(own.drift, "+"),
+            own.model,
+        ]
+        for own in line
     ]
-    if ledger.parents:
-        rows = [[_link(name), joined(map(_link, parents))] for name, parents in ledger.parents.items()]
-        blocks.append(Table(["entry", "builds on"], rows))
-    return blocks
+    key = (
+        "A champion is the edit on which later ones build. Its gain is for a task of its confirmation, over the "
+        "generation before: in points where tasks are solved. The total adds these up. It was not measured as a whole, "
+        "and runs high, since only winners are promoted. Drift is the change of perplexity on ordinary text against "
+        "the unedited base. A dash marks what was not measured."
+    )
+    return [Table(["entry", "standing", "generation", "gain", "total", "drift", "base"], rows), Text(key, "aside")]
+
+
+def _queue(ledger: Overview) -> list[Block]:
+    rows: list[list[Line]] = [
+        [_link(line.entry), TITLES[line.stage].lower() if line.stage else "promotion", line.obstacle or ""]
+        for line in ledger.queue
+    ]
+    return [Table(["entry, in order", "waits for", "passed over because"], rows) if rows else Text("Nothing waits.")]
+
+
+def _lineage(ledger: Overview) -> list[Block]:
+    rows: list[list[Line]] = [[_link(name), joined(map(_link, parents))] for name, parents in ledger.parents.items()]
+    return [Table(["entry", "builds on"], rows)] if rows else []
 
 
 def _calibration(ledger: Overview) -> list[Block]:

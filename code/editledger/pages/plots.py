@@ -18,7 +18,7 @@ from editledger.record.files import Json, sha256_json
 
 INK, QUIET, RULE, ACCENT, PAPER, AGAINST = (f"#00000{n}" for n in range(1, 7))
 _VARIABLES = {INK: "ink", QUIET: "quiet", RULE: "rule", ACCENT: "accent", PAPER: "paper", AGAINST: "warn"}
-_WIDTH = 400
+_WIDTH = 350
 """In points. Narrow, so that the lettering is still legible on a phone."""
 _STYLE: dict[Any, Any] = {
     **{key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"},
@@ -88,7 +88,9 @@ def _rows(labels: list[str], step: float, x: str, top: float) -> Axes:
 def forest(rows: list[Json], axis: str, lines: dict[str, float] | None = None) -> Axes:
     """A row has a value with its interval, or only a range, which may be open at one end, or only a note."""
     lines = lines or {}
-    axes = _rows([row["label"] for row in rows], 32 if len(rows) < 7 else 23, axis, 22 if lines else 6)
+    axes = _rows(
+        [row["label"] for row in rows], 32 if len(rows) < 7 or "tag" in rows[0] else 23, axis, 22 if lines else 6
+    )
     known = [0, *lines.values(), *(x for row in rows for x in (row.get("low"), row.get("high"), *row.get("dots", ())))]
     least, most = (pick(x for x in known if x is not None) for pick in (min, max))
     pad = (most - least or 1) * (0.2 if lines else 0.06)
@@ -111,10 +113,44 @@ def forest(rows: list[Json], axis: str, lines: dict[str, float] | None = None) -
                 marker, size = (arrow, 6) if row[key] is None else ("|", 11)
                 axes.plot(end, y, marker, color=ACCENT, markersize=size, markeredgewidth=1.4, clip_on=False)
         else:
+            if row.get("tag"):
+                axes.text(1, y - 0.14, row["tag"], transform=axes.get_yaxis_transform(), ha="right", color=INK)
             if dots := row.get("dots"):
                 axes.plot(dots, [y + 0.27] * len(dots), "o", color=colour, alpha=0.6, markersize=3.5, markeredgewidth=0)
             axes.plot([row["low"], row["high"]], [y, y], color=colour, linewidth=2.2 if row.get("main") else 1.2)
             axes.plot(row["value"], y, "o" if row.get("main") else "s", color=colour, ms=8 if row.get("main") else 4.5)
+    return axes
+
+
+def margins(rows: list[Json]) -> Axes:
+    """Each guardrail's harm as a multiple of its margin, with a line on to the worst that is not ruled out."""
+    axes = _rows([row["label"] for row in rows], 26, "harm, as a multiple of the margin", 22)
+    ends = [0, 1, *(row[key] for row in rows for key in ("value", "worst"))]
+    pad = 0.12 * (max(ends) - min(ends))
+    axes.set_xlim(min(ends) - pad, max(ends) + pad)
+    axes.axvspan(1, max(ends) + pad, color=AGAINST, alpha=0.12, linewidth=0)
+    axes.axvline(0, color=QUIET, linewidth=0.8)
+    axes.axvline(1, color=AGAINST, linewidth=1)
+    axes.text(1, 1.05, "margin", transform=axes.get_xaxis_transform(), ha="center", color=AGAINST)
+    for y, row in enumerate(rows):
+        colour = ACCENT if row["holds"] else AGAINST
+        axes.plot([row["value"], row["worst"]], [y, y], "-|", color=colour, markevery=[1], markersize=9)
+        axes.plot(row["value"], y, "o", color=colour, markersize=8)
+    return axes
+
+
+def race(leads: list[tuple[float, bool]], decisive: float) -> Axes:
+    """The edit's lead over each placebo as a z, and whether that placebo was beaten."""
+    axes = _axes(110, 34, "placebos, the closest first", "the edit's lead, in standard errors", 26)
+    axes.axhline(0, color=QUIET, linewidth=0.8)
+    axes.axhline(decisive, color=INK, linewidth=0.8, linestyle=(0, (2, 3)))
+    for beaten, colour, marker in (True, ACCENT, "o"), (False, AGAINST, "v"):
+        places = [i for i, (_, fate) in enumerate(leads) if fate == beaten]
+        heights = [leads[i][0] for i in places]
+        axes.vlines(places, 0, heights, color=colour, linewidth=1)
+        axes.plot(places, heights, marker, color=colour, clip_on=False)
+    axes.set_xticks([])
+    axes.margins(0.04, 0.12)
     return axes
 
 
@@ -214,10 +250,12 @@ def gain_by_dose(
     axes.plot([x for _, x, _ in frontier], [y for _, _, y in frontier], "o-", color=ACCENT, clip_on=False)
     for label, x, y in frontier:
         axes.annotate(label, (x, y), (-4, 6), textcoords="offset points", color=INK, ha="right")
+    for _, x, y in frontier[-1:]:
+        axes.plot(x, y, "o", color=INK, markersize=12, fillstyle="none", clip_on=False)
     axes.margins(0.1, 0.15)
     return axes
 
 
 _PLOTS: dict[str, Callable[..., Axes]] = {
-    f.__name__: f for f in (forest, shades, heat_map, spectrum, curve, looks, trade_off, gain_by_dose)
+    f.__name__: f for f in (forest, margins, race, shades, heat_map, spectrum, curve, looks, trade_off, gain_by_dose)
 }

@@ -1,6 +1,7 @@
 """The site's folder. A page whose view is unchanged is not drawn again."""
 
 import json
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -20,7 +21,7 @@ from editledger.record.overview import Overview
 from editledger.record.view import View
 from editledger.record.workspace import Workspace, inside
 
-_MANIFEST = "editledger-site.json"
+MANIFEST = "editledger-site.json"
 _FAILS = "fails verification"
 
 Files = dict[str, bytes]
@@ -92,10 +93,25 @@ def _assets() -> Files:
 
 
 @cache
-def _renderer() -> bytes:
+def renderer() -> bytes:
     """Changes whenever the same view could be drawn differently."""
     sources = sorted([*ASSETS.parents[1].rglob("*.py"), *ASSETS.iterdir()])
     return _json([*map(sha256_file, sources), *map(version, ("editledger", "matplotlib", "markdown-it-py"))])
+
+
+def plain_file_hash(path: str) -> str | None:
+    """None for a link, and for whatever is no file. Paths are strings, since pathlib would take most of the time."""
+    if os.path.islink(path) or not os.path.isfile(path):  # noqa: PTH113, PTH114
+        return None
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        return sha256(file.readall())
+
+
+def is_intact(root: Path) -> bool:
+    """Whether every file that a site's manifest lists is as it was written."""
+    pages = json.loads((root / MANIFEST).read_bytes())
+    listed = ((page, *file) for page, own in pages.items() for file in own["files"].items())
+    return all(plain_file_hash(f"{root}/{page}/{name}") == digest for page, name, digest in listed)
 
 
 class _Folder:
@@ -106,12 +122,12 @@ class _Folder:
         self.before: dict[str, Json] = {}
         self.now: dict[str, Json] = {}
         with suppress(LedgerError, OSError, LookupError, TypeError, ValueError, AttributeError):
-            pages = json.loads(inside(root, _MANIFEST).read_bytes())
+            pages = json.loads(inside(root, MANIFEST).read_bytes())
             self.before = {page: {"key": own["key"], "files": dict(own["files"])} for page, own in pages.items()}
 
     def put(self, page: str, source: bytes, draw: Callable[[], Files]) -> bool:
         """Whether it had to be drawn."""
-        key, was = sha256(_renderer() + source), self.before.get(page, {"key": None, "files": {}})
+        key, was = sha256(renderer() + source), self.before.get(page, {"key": None, "files": {}})
         if was["key"] == key and all(self._holds(f"{page}/{name}", digest) for name, digest in was["files"].items()):
             self.now[page] = was
             return False
@@ -129,7 +145,7 @@ class _Folder:
             self._remove(page, self.before.pop(page)["files"])
 
     def save(self) -> None:
-        write_atomic(inside(self.root, _MANIFEST), _json(dict(sorted((self.before | self.now).items()))))
+        write_atomic(inside(self.root, MANIFEST), _json(dict(sorted((self.before | self.now).items()))))
 
     def _holds(self, relative: str, digest: str) -> bool:
         return not Workspace(self.root).differs(relative, digest)

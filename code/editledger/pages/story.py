@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 
 from editledger.pages import evidence, runs
-from editledger.pages.blocks import Block, Code, Facts, Figure, Items, Line, Prose, Section, Text, spans
+from editledger.pages.blocks import Block, Code, Facts, Figure, Items, Line, Prose, Section, Span, Text, spans
+from editledger.pages.corrections import ANCHOR, corrected, in_code, later_corrections
 from editledger.pages.teller import Teller
 from editledger.pages.words import LABELS, count, entry_link, joined, labelled, mark, next_step, when
 from editledger.record.view import Run, View
@@ -22,6 +23,8 @@ class Story:
     alarms: list[Block]
     verdict: Line
     finding: str
+    brief: list[tuple[str, Line]]
+    """The questions that a reader asks first, with short answers."""
     caveats: list[Block]
     """The rule, and whatever qualifies the verdict."""
     figure: Figure | None
@@ -35,6 +38,7 @@ class Story:
             Text(self.byline, "aside"),
             *self.alarms,
             Text([*spans(self.verdict), " · ", self.finding]),
+            *([Facts(self.brief)] if self.brief else []),
             *self.caveats,
             *answers,
             *([self.figure] if self.figure else []),
@@ -46,19 +50,19 @@ def story(view: View, teller: Teller, setting: evidence.Setting | None = None) -
     run = view.decisive()
     lead = _lead(str(view.spec.get("hypothesis", "")))
     readable = view.spec and not view.mistake
+    sections = _sections(view, lead, teller, setting or evidence.Setting())
     return Story(
         name=view.name,
         title=view.title or view.name,
         byline=_byline(view),
         alarms=[*_alarms(view.problems, view.mistake), *_doubts(view)],
-        verdict=labelled(view.verdict or view.state, view.labels),
+        verdict=mark("fails verification") if view.problems else labelled(view.verdict or view.state, view.labels),
         finding=_finding(view, run, teller),
+        brief=teller.brief(view, run) if readable else [],
         caveats=_caveats(view, run, teller),
         figure=teller.figure(view, run),
         answers=[(teller.why, Prose(lead)), *teller.answers(view, run)] if readable else [],
-        sections=[
-            section for section in _sections(view, lead, teller, setting or evidence.Setting()) if section.blocks
-        ],
+        sections=[corrected(section, view.notes) for section in sections if section.blocks],
     )
 
 
@@ -67,7 +71,7 @@ def _byline(view: View) -> str:
     if view.freeze and view.freeze["champions"]:
         base += f", on champion {len(view.freeze['champions'])}"
     parts = [view.author, base]
-    if view.state not in ("frozen", "done"):
+    if view.state not in ("frozen", "done") and not view.problems:
         parts.append(view.state)
     if view.freeze:
         parts.append(f"frozen {when(view.freeze['time'])}")
@@ -76,7 +80,7 @@ def _byline(view: View) -> str:
 
 def unreadable(name: str, problems: list[str]) -> Story:
     said = "Nothing can be said of this entry until its record is restored."
-    return Story(name, name, "", _alarms(problems, None), mark("unreadable"), said, [], None, [], [])
+    return Story(name, name, "", _alarms(problems, None), mark("unreadable"), said, [], [], None, [], [])
 
 
 def latest_run(view: View, teller: Teller) -> list[Block]:
@@ -122,11 +126,26 @@ def _attempts(view: View) -> list[str]:
     return [f"This edit and its near-duplicates were tried {entries} times, with {confirmations}."]
 
 
+def _bad_news(view: View) -> list[str]:
+    missed = [p.falsifier for p in view.predictions if p.falsifier and p.outcome == "missed"]
+    said = [f"A prediction failed, which its author said would mean: “{words.rstrip('.')}”." for words in missed]
+    if any(run.replicate and run.rule and _disagrees(view, run) for run in view.runs):
+        said.append("A replicate came to another verdict.")
+    return [*said, *_attempts(view)]
+
+
+def _disagrees(view: View, replicate: Run) -> bool:
+    first = view.decisive(replicate.stage)
+    return first is not None and first.verdict != replicate.verdict
+
+
 def _finding(view: View, run: Run | None, teller: Teller) -> str:
+    if view.problems:
+        return f"Its record gives it as {view.verdict or view.state}, and that cannot be relied on."
     if view.verdict == "invalid":
         return "The latest run failed a validity check. That is no finding, and it may be run again."
     if run:
-        return " ".join([teller.finding(run), *_attempts(view)])
+        return " ".join([teller.finding(run), *_bad_news(view)])
     if view.state == "running":
         return "A run has begun, and has no verdict yet."
     if view.state == "withdrawn":
@@ -155,15 +174,15 @@ def _caveats(view: View, run: Run | None, teller: Teller) -> list[Block]:
         rows["Attempts"] = joined(map(entry_link, view.attempts.entries))
     if view.concessions:
         rows["Policy"] = f"It was promoted only because the policy accepts `{'` and `'.join(view.concessions)}`."
-    rows["Held back"] = view.obstacle or ""
     restarts = sum(own.restarts for own in view.runs)
     if restarts:
         rows["Restarts"] = f"{restarts}. What had been measured was kept each time."
     if view.spec.get("replaces") and not view.mistake:
         rows["Replaces"] = entry_link(view.spec["replaces"])
-    corrections = sum(bool(note.get("correction") and note["later"]) for note in view.notes)
+    corrections = later_corrections(view.notes)
     if corrections:
-        rows["Corrected"] = f"The frozen text has {count(corrections, 'later correction')}, shown beside it."
+        latest = in_code(_lead(corrections[-1]["text"]))
+        rows["Corrected"] = [Span(count(len(corrections), "later correction"), link=ANCHOR), ": ", *latest]
     if view.state == "withdrawn":
         rows["Withdrawn"] = next(note["text"] for note in view.notes if note["kind"] == "withdraw")
     said = [(label, line) for label, line in rows.items() if line]

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 
 from editledger.pages.blocks import Block, Figure, Line, Section
+from editledger.record.events import Start
+from editledger.record.log import Record
 from editledger.record.view import Run, View
 
 
@@ -23,6 +25,14 @@ class Teller(ABC):
     @abstractmethod
     def judgement(self, run: Run) -> list[Block]:
         """The verdict with its measures. The first block stands for the whole."""
+
+    def recounted(self, record: Record, start: Start, run: Run) -> Run:
+        """With whatever its page needs from the raw observations."""
+        return run
+
+    def brief(self, view: View, run: Run | None) -> list[tuple[str, Line]]:
+        """Short questions and answers for the first screen."""
+        return []
 
     def detail(self, run: Run) -> list[Block]:
         return []

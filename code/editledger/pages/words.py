@@ -9,7 +9,7 @@ NONE = "–"  # noqa: RUF001
 
 _TONES: dict[Style, tuple[str, ...]] = {
     "good": ("holds", "advances", "confirmed", "worth-following", "held", "champion"),
-    "bad": ("side-effects", "fails", "harmful", "damaging", "missed", "fails verification"),
+    "bad": ("side-effects", "fails", "harmful", "damaging", "missed", "fails verification", "undermined"),
     "warn": ("not shown", "not measured", "not beaten", "improved", "invalid", "not-specific", "unreadable"),
 }
 LABELS = {

@@ -1,12 +1,17 @@
 """The one view of an entry, from which the terminal, Markdown, JSON and the site are all drawn."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from editledger.record.files import Json
-from editledger.record.predictions import Scored
 from editledger.record.status import Status
 from editledger.schema.arms import Arm
 from editledger.schema.measures import Measures
+
+if TYPE_CHECKING:  # `list` imports this module, and should not wait for the entry file's schema
+    from editledger.record.predictions import Scored
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,20 @@ class Flip:
     """None where the outcomes came without replies."""
     edit: str | None
     unsolved: str | None = None
-    """Why the loser did not solve it: wrong, over budget or error."""
+    """Why the loser did not solve it: wrong, over budget, error, or right but over budget."""
+
+
+@dataclass(frozen=True)
+class Recount:
+    """What a page says of a run, beyond its recorded measures."""
+
+    aggregates: dict[str, str] = field(default_factory=dict)
+    """How each behaviour that the stage declares is summed up over an arm."""
+    wins: dict[str, int] = field(default_factory=dict)
+    losses: dict[str, int] = field(default_factory=dict)
+    """How many of the flips had each reason, where they were counted."""
+    by: dict[str, Measures] = field(default_factory=dict)
+    """Breakdowns by column, for a run whose rules recorded none."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +73,7 @@ class Run:
     guardrail_files: list[str]
     flips: list[Flip]
     """The first tasks lost and won against the first reference."""
+    recount: Recount = field(default_factory=Recount)
     private: bool = False
     """Its prompts and replies were taken out for publication."""
 

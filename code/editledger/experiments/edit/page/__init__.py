@@ -1,27 +1,33 @@
 """An edit's part of its page."""
 
-from editledger.experiments.edit.page import figures, flipped, measures, pretest, safeguards, search, weights
+import math
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from editledger.experiments.edit.page import brief, figures, flipped, measures, pretest, safeguards, search, weights
+from editledger.experiments.edit.page.recount import recounted
 from editledger.pages import findings
 from editledger.pages.blocks import Block, Figure, Line, Section, Text
 from editledger.pages.teller import Teller
 from editledger.pages.words import count, mark, signed
+from editledger.record.events import Start
+from editledger.record.files import Json
+from editledger.record.log import Record
 from editledger.record.view import Run, View
-from editledger.schema.arms import with_role
+from editledger.schema.fields import Layers
 
 _MEANINGS = {
-    "advances": "Perhaps. It passed a lenient screen, which only a confirmation on fresh tasks can bear out.",
-    "no-gain": "Not that the screen could show.",
-    "harmful": "No. It lost enough to count as harmful.",
-    "confirmed": "Yes. It beat the references on fresh tasks, held every guardrail, and led all its placebos.",
-    "improved": "It beat the references and nothing failed, but it was not put to every test that `confirmed` needs.",
-    "side-effects": "It beat the references, but it broke a guardrail or could not be shown to hold one.",
-    "not-specific": "It beat the references, but so can a change of the same form and dose with no idea behind it.",
-    "not-confirmed": "Not reliably. It passed the screen, and the confirmation did not bear that out.",
+    "advances": "It passed a lenient first test, which only a confirmation on fresh tasks can bear out.",
+    "no-gain": "It made no gain that the first test could show.",
+    "harmful": "It made the model worse.",
+    "confirmed": "It helped on fresh tasks, kept within its limits, and beat chance.",
+    "improved": "It helped and nothing failed, but it was not put to every test.",
+    "side-effects": "It helped, but it did damage elsewhere or could not be shown not to.",
+    "not-specific": "It helped, but a change with no idea behind it may help as much.",
+    "not-confirmed": "It passed a lenient first test, and fresh tasks did not bear that out.",
 }
-_UNDER_RULES_1 = {
-    "confirmed": "Yes. It beat the references in a sequential test, and stood out from its controls.",
-    "not-specific": "It beat the references, but did not stand out from random changes of the same size.",
-}
+_UNDER_RULES_1 = {"confirmed": "It helped on fresh tasks, and beat random changes of its size."}
 _UNTESTED = "They tested for no damage outside these tasks, and set the edit against no placebo as strong as itself."
 
 
@@ -29,8 +35,15 @@ class EditTeller(Teller):
     why = "Why change it?"
 
     def finding(self, run: Run) -> str:
-        said = [measures.gain_sentence(run.measures, run.details), *safeguards.bad_news(run.measures, run.details)]
+        meanings = _MEANINGS if "metric" in run.details else _MEANINGS | _UNDER_RULES_1
+        said = [meanings[run.verdict or ""], *safeguards.bad_news(run.measures, run.details)]
         return " ".join(filter(None, [*said, measures.errors_sentence(run.measures, run.arms)]))
+
+    def recounted(self, record: Record, start: Start, run: Run) -> Run:
+        return recounted(record, start, run)
+
+    def brief(self, view: View, run: Run | None) -> list[tuple[str, Line]]:
+        return brief.brief(view, run)
 
     def result(self, run: Run) -> str:
         gain, tasks = signed(run.measures["gain"].value), count(run.measures["tasks"].value, "task")
@@ -41,7 +54,9 @@ class EditTeller(Teller):
         )
 
     def judgement(self, run: Run) -> list[Block]:
-        return measures.judgement(run.verdict or "", run.labels, run.rule or "", run.measures, run.arms, run.details)
+        return measures.judgement(
+            run.verdict or "", run.labels, run.rule or "", run.measures, run.arms, run.details, run.recount
+        )
 
     def detail(self, run: Run) -> list[Block]:
         return figures.looks(run)
@@ -63,9 +78,6 @@ class EditTeller(Teller):
             rows["Rules 1"] = _UNTESTED
         if not run:
             return rows
-        held = [own["name"] for own in run.details.get("guardrails", ()) if own["outcome"] == "holds"]
-        if held:
-            rows["Guardrails held"] = ", ".join(held)
         if (
             run.verdict in ("confirmed", "improved", "side-effects", "not-specific")
             and (run.measures["gain"].low or 0) <= 0
@@ -82,7 +94,6 @@ class EditTeller(Teller):
         return [
             ("Which part changed?", Text(weights.which(view))),
             ("How?", Text(weights.how(view))),
-            ("Did it improve?", Text(_improved(run) if run else "Not yet measured.")),
         ]
 
     def figure(self, view: View, run: Run | None) -> Figure | None:
@@ -99,23 +110,30 @@ class EditTeller(Teller):
             before = pretest.pretest(found["verdict"], found["rule"], found["details"]["cells"], found["worst"])
         variants = [variant for sweep in view.sweeps for variant in sweep["variants"]]
         return [
-            Section("Tasks that flipped", [block for run in judged for block in flipped.flipped(run)]),
+            Section(
+                "Tasks that flipped",
+                [block for run in judged for block in flipped.flipped(run, brief.solved_means(view, run))],
+            ),
             Section("The tensors", weights.tensors(view)),
             Section("Pre-test", before),
-            Section("Sweep", pretest.sweep(variants, len(variants)) if variants else []),
+            Section("Sweep", pretest.sweep(variants, len(variants), _chosen(view, variants)) if variants else []),
             Section("Search", search.of_record(view.searches)),
             Section("Known at the freeze", findings.at_freeze(view.freeze) if view.freeze else []),
         ]
 
 
-def _improved(run: Run) -> str:
-    meanings = _MEANINGS if "metric" in run.details else _MEANINGS | _UNDER_RULES_1
-    meaning = meanings[run.verdict or ""]
-    if "race" in run.details:
-        return f"{meaning} {safeguards.race_sentence(run.measures, run.details)}"
-    gains = [run.measures[f"{arm}.gain"].value for arm in with_role("control", run.arms)]
-    if not gains:
-        return meaning
-    spread = " to ".join(dict.fromkeys([signed(min(gains)), signed(max(gains))]))
-    own = signed(run.measures["gain"].value)
-    return f"{meaning} Its gain was {own}, where {count(len(gains), 'control')} had {spread}."
+def _chosen(view: View, variants: list[Json]) -> Json | None:
+    """The latest variant whose swept settings are those that were frozen."""
+    if not (view.freeze and view.build):
+        return None
+    edit, size = view.spec["edit"], view.build["arms"]["edit"]["size"]
+
+    def is_frozen(key: str, value: Any) -> bool:
+        if key == "sign":
+            return bool(value * edit["gain"] > 0)
+        if key == "layers":
+            return bool(TypeAdapter(Layers).validate_python(value) == edit["layers"])
+        return bool(key == "size" or edit.get(key) == value)
+
+    alike = [own for own in variants if all(is_frozen(key, value) for key, value in own["change"].items())]
+    return next((own for own in reversed(alike) if math.isclose(own["size"], size, rel_tol=1e-3)), None)

@@ -3,11 +3,21 @@
 from collections.abc import Sequence
 
 from editledger.experiments.edit.page import safeguards
+from editledger.experiments.edit.page.breakdowns import breakdowns, parts_of
+from editledger.experiments.edit.rules.version1 import _SUMMED
 from editledger.pages.blocks import Block, Facts, Fold, Line, Span, Table, Text, spans
 from editledger.pages.words import NONE, bounds, count, interval, labelled, number, signed
 from editledger.record.files import Json
+from editledger.record.view import Recount
 from editledger.schema.arms import with_role
 from editledger.schema.measures import Measure, Measures
+
+_ARMS = (
+    "An arm is one version of the model. A reference has no edit, and a second shows how far two runs differ. "
+    "A control has a random change of the edit's size. A gain is against the references."
+)
+_FLIPS = "the chance of so uneven a split, if neither were better"
+_DIRECTION = "the chance that one more control would gain as much"
 
 
 def in_tasks(details: Json) -> bool:
@@ -26,9 +36,10 @@ def amount(gain: Measure, details: Json) -> str:
     return f"{signed(gain.value)} {unit} (95% interval {interval_of(gain, details)})"
 
 
-def gain_sentence(measures: Measures, details: Json) -> str:
+def gain_sentence(measures: Measures, details: Json, against: str = "") -> str:
     gain, tasks = measures["gain"], measures["tasks"].value
-    against = "the references" if "reference_disagreement" in measures else "the reference"
+    if not against:
+        against = "the references" if "reference_disagreement" in measures else "the reference"
     if in_tasks(details):
         moved = "as many as"
         if gain.value:
@@ -70,8 +81,16 @@ def errors_sentence(measures: Measures, arms: Sequence[str]) -> str:
 
 
 def judgement(
-    verdict: str, labels: list[str], rule: str, measures: Measures, arms: Sequence[str], details: Json
+    verdict: str,
+    labels: list[str],
+    rule: str,
+    measures: Measures,
+    arms: Sequence[str],
+    details: Json,
+    recount: Recount | None = None,
 ) -> list[Block]:
+    recount = recount or Recount()
+    axis = "tasks gained" if in_tasks(details) else f"summed gain in {details['metric']}"
     headline = [
         gain_sentence(measures, details),
         *safeguards.bad_news(measures, details),
@@ -80,16 +99,17 @@ def judgement(
     return [
         Text([*spans(labelled(verdict, labels)), " · ", " ".join(filter(None, headline))]),
         Text(rule, "aside"),
-        _arms(measures, arms, details),
+        _arms(measures, arms, details, recount.aggregates),
+        Text(_ARMS, "aside"),
         _checks(measures, details),
         *safeguards.guardrails(measures, details),
         *safeguards.race(measures, details),
-        *_breakdowns(measures, details),
+        *breakdowns(parts_of(measures, details, recount), axis, recorded=not recount.by),
         *_changes(measures),
     ]
 
 
-def _arms(measures: Measures, arms: Sequence[str], details: Json) -> Table:
+def _arms(measures: Measures, arms: Sequence[str], details: Json, declared: dict[str, str]) -> Table:
     parts = (name.partition(".") for name in measures)
     columns = dict.fromkeys(column for arm, _, column in parts if arm in arms)
     first = ["solved"] if "solved" in columns else []
@@ -104,42 +124,27 @@ def _arms(measures: Measures, arms: Sequence[str], details: Json) -> Table:
         gained = [signed(gain.value), interval_of(gain, details)] if gain else ["", ""]
         cells = [arm, *values(arm, first), *gained, *values(arm, behaviours)]
         rows.append([Span(cell, "strong" if arm == "edit" else "") for cell in cells])
-    return Table(["arm", *first, "gain", "95% interval", *behaviours], rows)
+    aggregates = {name: "sum" if name in _SUMMED else "mean" for name in behaviours} | declared
+    return Table(
+        ["arm", *first, "gain", "95% interval", *(f"{name} ({aggregates[name]})" for name in behaviours)], rows
+    )
 
 
 def _checks(measures: Measures, details: Json) -> Facts:
     value = {name: number(measure.value) for name, measure in measures.items()}
     better, worse = ("won", "lost") if in_tasks(details) else ("better", "worse")
     flips = f"{value['edit_only']} {better} and {value['reference_only']} {worse} against the first reference"
-    rows: list[tuple[str, Line]] = [("Flips", f"{flips}; exact p {value['exact_p']}")]
+    rows: list[tuple[str, Line]] = [("Flips", f"{flips}; exact p {value['exact_p']}, {_FLIPS}")]
     if "reference_disagreement" in measures:
         differ = count(measures["reference_disagreement"].value, "task")
         rows.append(("Noise", f"the two identical references differ on {differ}"))
     if "over_controls" in measures:
-        direction = f"; direction p {value['direction_p']}" if "direction_p" in value else ""
+        direction = f"; direction p {value['direction_p']}, {_DIRECTION}" if "direction_p" in value else ""
         rows.append(("Over controls", amount(measures["over_controls"], details) + direction))
     untouched = untouched_sentence(measures, details)
     if untouched:
         rows.append(("Overlap", untouched))
     return Facts(rows)
-
-
-def _breakdowns(measures: Measures, details: Json) -> list[Block]:
-    blocks: list[Block] = []
-    for column in details.get("by") or ():
-        start = f"by.{column}."
-        names = [name.removesuffix(".gain") for name in measures if name.startswith(start) and name.endswith(".gain")]
-        rows = [
-            [
-                name.removeprefix(start),
-                number(measures[f"{name}.tasks"].value),
-                signed(measures[f"{name}.gain"].value),
-                interval_of(measures[f"{name}.gain"], details),
-            ]
-            for name in names
-        ]
-        blocks += [Text(f"By {column}", "heading"), Table([column, "tasks", "gain", "95% interval"], rows)]
-    return blocks
 
 
 def _changes(measures: Measures) -> list[Block]:

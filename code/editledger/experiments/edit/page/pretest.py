@@ -3,19 +3,23 @@
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from editledger.pages.blocks import Block, Figure, Fold, Line, Span, Table, Text
+from editledger.pages.blocks import Block, Figure, Fold, Line, Span, Table, Text, plain
 from editledger.pages.words import NONE, code, count, fixed, mark, number, percent
 from editledger.record.files import Json
 from editledger.schema.arms import Arm
 
 _Column = tuple[str, Callable[[Json], Line]]
 _BAR = 8
+_ABOUT = (
+    "A pre-test replays logged text through the edit, and compares next-token probabilities at chosen points. A cell "
+    "is one kind of point. KL is how far the probabilities moved, in nats, and a flip is a change of the top token."
+)
 
 
 def pretest(verdict: str, rule: str, cells: list[Json], worst: list[Json]) -> list[Block]:
     kinds = [cell for cell in cells if not (cell["band"] or cell["stratum"])]
     points = [cell for cell in kinds if cell["kind"] != "text"]
-    blocks: list[Block] = [Text(headline(verdict, cells)), Text(rule, "aside")]
+    blocks: list[Block] = [Text(headline(verdict, cells)), Text(_ABOUT, "aside"), Text(rule, "aside")]
     if any(cell["points"] for cell in points):
         blocks += [Text("By kind of point", "heading"), _table(points, _EFFECTS)]
         blocks += [Text(_KEY, "aside")]
@@ -105,6 +109,13 @@ _KEY = (
 )
 
 
+_SWEEP_KEY = (
+    "The target effect is the change in log p at the target, and a hollow bar goes the wrong way. Damage of 1 or more "
+    "is damaging. It is the harm beyond the controls', and a sweep runs only one control, so a pre-test of the same "
+    "variant, which runs more, gives a slightly different figure."
+)
+
+
 def _group(name: str, others: list[str]) -> list[_Column]:
     return [
         ("probability", _shift(f"{name}.mass")),
@@ -137,17 +148,18 @@ def _worst_points(worst: list[Json]) -> Table:
     return Table(["KL", "kind", "task", "logged", "top token", "after"], rows)
 
 
-def sweep(variants: list[Json], tried: int) -> list[Block]:
+def sweep(variants: list[Json], tried: int, chosen: Json | None = None) -> list[Block]:
     ordered = sorted(variants, key=lambda variant: -(variant["damage"] or 0))
     most = {key: max(abs(v[key] or 0) for v in variants) or 1 for key in ("target_effect", "damage")}
 
     def bar(variant: Json, key: str) -> Span:
         value = variant[key] or 0
-        return Span(("█" if value > 0 else "░") * round(_BAR * abs(value) / most[key]), "bar")
+        length = round(_BAR * abs(value) / most[key])
+        return Span("█" * length, "bar") if value >= 0 else Span("░" * length, "counterbar")
 
     rows: list[list[Line]] = [
         [
-            str(i),
+            Span(f"{i} chosen", "strong") if v is chosen else str(i),
             ", ".join(f"{key} {value}" for key, value in (v["change"] | {"size": percent(v["size"])}).items()),
             mark(v["verdict"]),
             fixed(v["target_effect"], "+", 3),
@@ -159,10 +171,10 @@ def sweep(variants: list[Json], tried: int) -> list[Block]:
         for i, v in enumerate(ordered, 1)
     ]
     table = Table(["", "variant", "label", "target", "", "damage", "", "worst cell"], rows)
-    points = [(str(i), v["damage"] or 0, v["target_effect"] or 0) for i, v in enumerate(ordered, 1)]
+    points = [(plain(row[0]), v["damage"] or 0, v["target_effect"] or 0) for row, v in zip(rows, ordered, strict=True)]
     caption = "Target effect against damage. Variants are numbered from the most damaging; the line is the threshold."
     return [
         Text(f"{count(tried, 'variant')} tried in all, on fit and check data only."),
         Figure("trade_off", {"points": points}, caption, table, keyed=True),
-        Text("The target effect is the change in log p at the target. Damage of 1 or more is damaging.", "aside"),
+        Text(_SWEEP_KEY, "aside"),
     ]

@@ -1,8 +1,8 @@
 """The story of a stage's guardrails and placebos."""
 
-from editledger.experiments.edit.rules.version2.race import is_matched
+from editledger.experiments.edit.rules.version2.race import DECISIVE, is_matched
 from editledger.experiments.edit.schema import DRIFT, TEXT
-from editledger.pages.blocks import Block, Fold, Line, Span, Table, Text
+from editledger.pages.blocks import Block, Figure, Line, Span, Table, Text
 from editledger.pages.words import NONE, count, fixed, mark, number, percent, signed
 from editledger.record.files import Json
 from editledger.schema.measures import Measure, Measures
@@ -21,6 +21,22 @@ def _amount(guardrail: Json, value: float | None, sign: str = "+") -> str:
 def _change(guardrail: Json, measures: Measures) -> str:
     change = measures.get(f"guardrail.{guardrail['name']}")
     return _amount(guardrail, change.value) if change else NONE
+
+
+def _tolerated(guardrail: Json) -> float:
+    return float(guardrail["margin"] if guardrail["better"] == "lower" else -guardrail["margin"])
+
+
+def in_short(guardrail: Json, measures: Measures) -> str:
+    name, metric = guardrail["name"], guardrail["metric"]
+    what = f"{metric} on {_ABOUT.get(name, name)}" if metric != "solved" else f"{name} tasks solved"
+    change = measures.get(f"guardrail.{name}")
+    if not change:
+        return f"{what} not measured"
+    if metric == "solved":
+        moved = f"{signed(100 * change.value)} points" if change.value else "unchanged"
+        return f"{what} {moved} (limit {signed(100 * _tolerated(guardrail))} points)"
+    return f"{what} {_amount(guardrail, change.value)} (limit {_amount(guardrail, _tolerated(guardrail))})"
 
 
 def bad_news(measures: Measures, details: Json) -> list[str]:
@@ -60,15 +76,27 @@ def guardrails(measures: Measures, details: Json) -> list[Block]:
             number(own["tasks"]),
             _change(own, measures),
             _amount(own, own["worst"]),
-            _amount(own, own["margin"] if own["better"] == "lower" else -own["margin"]),
+            _amount(own, _tolerated(own)),
         ]
         for own in judged
     ]
     key = "A guardrail holds if the worst change that a one-sided test at 5% cannot rule out is within its margin."
     reasons = [f"{own['name']}: {own['reason']}" for own in judged if own["reason"]]
+    table = Table(["guardrail", "outcome", "metric", "tasks", "change", "at worst", "margin"], rows)
+    plotted = [
+        {
+            "label": own["name"],
+            "value": measures[f"guardrail.{own['name']}"].value / _tolerated(own),
+            "worst": own["worst"] / _tolerated(own),
+            "holds": own["outcome"] == "holds",
+        }
+        for own in judged
+        if own["worst"] is not None
+    ]
+    caption = "The dot is the change measured. Its line runs on to the worst change that is not ruled out."
     return [
         Text("Guardrails", "heading"),
-        Table(["guardrail", "outcome", "metric", "tasks", "change", "at worst", "margin"], rows),
+        Figure("margins", {"rows": plotted}, caption, table, keyed=True) if plotted else table,
         Text(" ".join([key, *reasons]), "aside"),
     ]
 
@@ -109,11 +137,14 @@ def race(measures: Measures, details: Json) -> list[Block]:
     key = (
         "A placebo is an edit of the same form and dose with no hypothesis behind it. Dose is the mean KL from the "
         "reference, in nats. Gains are on the tasks where the edit beat the references. A placebo then runs on until "
-        "the edit leads it by two standard errors, or the tasks end."
+        "the edit leads it by two standard errors, or the tasks end. Placebo p is the edit's rank, as a share."
     )
     table = Table(["arm", "dose", "gain", "tasks run", "edit's lead", "z", "outcome"], rows)
+    leads = sorted((lane["z"], lane["fate"] == "beaten") for lane in lanes)
+    caption = "Each placebo's race. A circle was beaten: at the dashed line, or by any lead once the tasks ran out."
     return [
         Text("Placebos", "heading"),
         Text(race_sentence(measures, details)),
-        Fold("Each placebo's dose and race, the closest first", [table, Text(key, "aside")]),
+        Figure("race", {"leads": leads, "decisive": DECISIVE}, caption, table, brief=False),
+        Text(key, "aside"),
     ]

@@ -41,7 +41,8 @@ def search(trials: Sequence[SearchTrial], tried: int, metric: str, tasks: int) -
         "points": [(own["dose"], own["gain"], bool(own["broke"])) for own in trials if own["gain"] is not None],
         "frontier": [(str(own["number"]), own["dose"], own["gain"]) for own in front],
     }
-    caption = "Gain against dose. The line joins the best settings, and a cross marks one that broke a guardrail."
+    caption = "Gain against dose. The line joins the best settings, and the ring is the recommended one."
+    caption += " A cross broke a guardrail."
     key = "The dose is the mean KL on ordinary text. A dash marks what was not measured, since it could not matter."
     return [Text(said), Figure("gain_by_dose", data, caption, table, keyed=True), Text(key, "aside")]
 

@@ -5,6 +5,7 @@ from statistics import median
 
 from editledger.pages import findings
 from editledger.pages.blocks import Block, Figure, Fold, Table, Text
+from editledger.pages.runs import TITLES
 from editledger.pages.words import NONE, count, number, percent
 from editledger.recipes import recipe_named
 from editledger.record.files import Json
@@ -38,12 +39,24 @@ def which(view: View) -> str:
         layers = view.spec["edit"].get("layers")
         return "It has not been built yet." + (f" The draft names layers {layers}." if layers is not None else "")
     edit, places = view.build["arms"]["edit"], [_place(path) for path in view.build["paths"]]
-    kinds = " and ".join(_NAMES.get(kind, kind) for kind in sorted({kind for _, kind in places}))
     return (
-        f"{count(edit['changed'], 'matrix', 'matrices')}: the {kinds} of {_ranges({layer for layer, _ in places})}. "
+        f"{count(edit['changed'], 'matrix', 'matrices')}: the {_parts(places)}. "
         f"The change is {percent(edit['size'])} of the blocks' weights by norm, and at most "
         f"{percent(edit['largest'])} of any one matrix."
     )
+
+
+def in_short(view: View) -> str:
+    if not view.build:
+        return "Nothing yet: the edit has not been built."
+    places = [_place(path) for path in view.build["paths"]]
+    size = percent(view.build["arms"]["edit"]["size"])
+    return f"The weights of the {_parts(places)}, by {size} of the norm of all the layers' weights."
+
+
+def _parts(places: list[tuple[int, str]]) -> str:
+    kinds = " and ".join(_NAMES.get(kind, kind) for kind in sorted({kind for _, kind in places}))
+    return f"{kinds} of {_ranges({layer for layer, _ in places})}"
 
 
 def how(view: View) -> str:
@@ -54,8 +67,23 @@ def how(view: View) -> str:
     if not view.build:
         return said
     arms = view.build["arms"]
-    matched = f", beside {count(len(arms) - 1, 'random control')} of the same size" if len(arms) > 1 else ""
-    return f"{said} The result is a rank-{arms['edit']['rank']} adapter{matched}."
+    said += f" The result is a rank-{arms['edit']['rank']} adapter."
+    if len(arms) == 1:
+        return said
+    said += f" Beside it, {count(len(arms) - 1, 'random control')} of the same size"
+    said += " was built" if len(arms) == 2 else " were built"
+    run = [f"the {TITLES[own['name']].lower()} runs {own['controls']}" for own in view.spec["stage"] if view.freeze]
+    return f"{said}, of which {' and '.join(run)}." if run else f"{said}."
+
+
+def _diagnostics(view: View, values: dict[str, float]) -> list[Block]:
+    if values.get("check_contrasts") == 0:
+        pairs = count(values.get("fit_contrasts", 0), "pair")
+        return [Text(f"The fit used all of its {pairs}. None was held back, so nothing checks it.")]
+    key = "The recipe reported these figures itself."
+    if "check_contrasts" in values and not view.mistake and view.spec["edit"]["recipe"] != "custom":
+        key = "Beside the counts, these are measured on the check split: examples that were held back from the fit."
+    return [Text("Diagnostics of the fit", "heading"), *findings.diagnostics(values), Text(key, "aside")]
 
 
 def tensors(view: View) -> list[Block]:
@@ -63,8 +91,7 @@ def tensors(view: View) -> list[Block]:
     if view.build:
         blocks.insert(0, Text(_match(view.build["arms"])))
     if view.fit and view.fit["diagnostics"]:
-        blocks += [Text("Diagnostics of the fit, on its check split", "heading")]
-        blocks += findings.diagnostics(view.fit["diagnostics"])
+        blocks += _diagnostics(view, view.fit["diagnostics"])
     if view.spec.get("edit") and not view.mistake:
         settings = [[key, str(value)] for key, value in view.spec["edit"].items() if value not in (None, [], {})]
         blocks.append(Fold("The recipe's settings", [Table(["setting", "value"], settings)]))
