@@ -1,10 +1,8 @@
 """An entry's events, gathered into its view, and its view as a story."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from editledger.errors import LedgerError
 from editledger.experiments.entry_text import entry_text
 from editledger.experiments.programme import Programme
 from editledger.experiments.registry import frozen_entry, frozen_kind, kind_named
@@ -87,7 +85,7 @@ def view(record: Record, problems: list[str], programme: Programme | None = None
         spec=text.spec,
         measures=_measures(finished, pretest),
         predictions=_scored(record, entry, _measures(foreseen, pretest)),
-        runs=[_run(record, entry, start) for start in record.all(Start)],
+        runs=[_run(record, entry, start, sound=not problems) for start in record.all(Start)],
         fit=_dated(_step(record, Fit, freeze.fit if freeze else None)),
         build=_dated(_step(record, Build, freeze.build if freeze else None)),
         pretest=_dated(pretest),
@@ -147,13 +145,8 @@ def _dated(event: Event | None) -> Json | None:
     return fields | {"time": event.time, "files": event.files}
 
 
-def _details(record: Record, entry: Entry | None, start: Start, result: Result) -> Json:
-    with suppress(LedgerError):  # a damaged file is among the entry's problems
-        return frozen_kind(record).further_details(record, entry, start) | result.details
-    return result.details
-
-
-def _run(record: Record, entry: Entry | None, start: Start) -> Run:
+def _run(record: Record, entry: Entry | None, start: Start, *, sound: bool) -> Run:
+    """Only a `sound` record is read for more than its results hold."""
     end = ending(record, start)
     result = end if isinstance(end, Result) else None
     shards = [shard for shard in record.of_run(Shard, start) if not shard.guardrail]
@@ -178,7 +171,7 @@ def _run(record: Record, entry: Entry | None, start: Start) -> Run:
         rule=result.rule if result else None,
         labels=(result or start).labels,
         measures={name: Measure(**measure) for name, measure in result.measures.items()} if result else {},
-        details=_details(record, entry, start, result) if result else {},
+        details=result.details if result else {},
         errors=[failure.message for failure in record.of_run(Failure, start)],
         restarts=len(record.of_run(Restart, start)),
         probes=[probe.as_json() for probe in record.of_run(Probe, start)],
@@ -188,7 +181,8 @@ def _run(record: Record, entry: Entry | None, start: Start) -> Run:
         guardrail_files=[path for event in guarded for path in event.files],
         flips=flips,
     )
-    if result and entry:
-        with suppress(LedgerError):  # a damaged file is among the entry's problems
-            return frozen_kind(record).teller.recounted(record, start, run)
-    return run
+    if not (result and entry and sound):
+        return run
+    kind = frozen_kind(record)
+    run = replace(run, details=kind.further_details(record, entry, start) | result.details)
+    return kind.teller.recounted(record, start, run)

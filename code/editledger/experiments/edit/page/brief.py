@@ -141,7 +141,8 @@ def _chance(run: Run) -> Line:
         return _answer("Not tested.", "warn", "No meaningless change was run beside it.")
     spread = " to ".join(dict.fromkeys([signed(min(gains)), signed(max(gains))]))
     own = signed(run.measures["gain"].value)
-    said = f"It gained {own}, and {count(len(gains), 'control')} (random changes of its size) {spread}."
+    gained = "It gained" if measures.in_tasks(run.details) else "Summed over the tasks, it gained"
+    said = f"{gained} {own}, and {count(len(gains), 'control')} (random changes of its size) {spread}."
     if "metric" not in run.details and run.verdict in ("confirmed", "not-specific"):
         p = f"direction p {number(run.measures['direction_p'].value)}"
         if run.verdict == "confirmed":

@@ -33,10 +33,14 @@ def in_short(guardrail: Json, measures: Measures) -> str:
     change = measures.get(f"guardrail.{name}")
     if not change:
         return f"{what} not measured"
-    if metric == "solved":
-        moved = f"{signed(100 * change.value)} points" if change.value else "unchanged"
-        return f"{what} {moved} (limit {signed(100 * _tolerated(guardrail))} points)"
-    return f"{what} {_amount(guardrail, change.value)} (limit {_amount(guardrail, _tolerated(guardrail))})"
+
+    def shown(value: float) -> str:
+        return f"{signed(100 * value)} points" if metric == "solved" else _amount(guardrail, value)
+
+    moved = shown(change.value) if change.value else "unchanged"
+    if guardrail["outcome"] == "not shown":
+        moved += f", and at worst {shown(guardrail['worst'])}"
+    return f"{what} {moved} (limit {shown(_tolerated(guardrail))})"
 
 
 def bad_news(measures: Measures, details: Json) -> list[str]:

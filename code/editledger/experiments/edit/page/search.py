@@ -8,6 +8,9 @@ from editledger.pages.words import NONE, count, number, percent, signed
 from editledger.record.files import Json
 from editledger.record.values import SearchTrial
 
+_SHOWN = 12
+"""A longer table of settings is folded away."""
+
 
 def of_record(searches: Sequence[Json]) -> list[Block]:
     """The latest search, from each of its batches."""
@@ -39,12 +42,12 @@ def search(trials: Sequence[SearchTrial], tried: int, metric: str, tasks: int) -
     data = {
         "metric": metric,
         "points": [(own["dose"], own["gain"], bool(own["broke"])) for own in trials if own["gain"] is not None],
-        "frontier": [(str(own["number"]), own["dose"], own["gain"]) for own in front],
+        "frontier": [(str(own["number"]) if own is best else "", own["dose"], own["gain"]) for own in front],
     }
     caption = "Gain against dose. The line joins the best settings, and the ring is the recommended one."
     caption += " A cross broke a guardrail."
     key = "The dose is the mean KL on ordinary text. A dash marks what was not measured, since it could not matter."
-    return [Text(said), Figure("gain_by_dose", data, caption, table, keyed=True), Text(key, "aside")]
+    return [Text(said), Figure("gain_by_dose", data, caption, table, keyed=len(rows) <= _SHOWN), Text(key, "aside")]
 
 
 def _settings(trial: SearchTrial) -> str:

@@ -6,7 +6,7 @@ from statistics import median
 from editledger.pages import findings
 from editledger.pages.blocks import Block, Figure, Fold, Table, Text
 from editledger.pages.runs import TITLES
-from editledger.pages.words import NONE, count, number, percent
+from editledger.pages.words import NONE, count, number, percent, signed
 from editledger.recipes import recipe_named
 from editledger.record.files import Json
 from editledger.record.view import View
@@ -63,7 +63,7 @@ def how(view: View) -> str:
     edit = view.spec["edit"]
     said = recipe_named(edit["recipe"]).description
     if float(edit.get("gain", 1)) < 0:
-        said += " Its sign is reversed."
+        said += f" Its gain is {signed(float(edit['gain']))}, so it subtracts."
     if not view.build:
         return said
     arms = view.build["arms"]
