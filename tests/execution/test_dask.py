@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+import confirmations
 import dask
 import psutil
 import pytest
@@ -163,3 +164,11 @@ def test_a_killed_workers_shard_runs_again_and_counts_once(lab, scheduler, trap)
     lab.run("x", scheduler=scheduler)
     assert not trap.exists()
     assert_as_one_process(lab)
+
+
+def test_guardrails_and_placebos_run_on_the_cluster_as_they_do_here(lab, scheduler, tmp_path):
+    confirmations.due(lab, "x")
+    [step] = lab.run_queue(scheduler=scheduler)
+    here = Lab(tmp_path / "here", lab.model)
+    wanted = confirmations.require_whole(here.run(confirmations.due(here, "x"))[0])
+    assert step.action == "ran" and confirmations.require_whole(lab.show("x")) == pytest.approx(wanted, abs=1e-4)

@@ -3,6 +3,7 @@ import re
 import shlex
 from pathlib import Path
 
+import confirmations
 import pytest
 import torch
 
@@ -11,7 +12,7 @@ from editledger import BadInput, InvalidRun, Unfinished
 from editledger.execution import fingerprint, http_client
 from editledger.models.checkpoint import Checkpoint
 from fake_vllm import FakeVllm
-from lab import SCREEN, WORDS, questions
+from lab import SCREEN, WORDS, Lab, questions
 from recorded import events, everything, outcomes
 from references import chat
 
@@ -216,3 +217,12 @@ def test_a_server_that_is_too_short_is_named_so_and_no_reply_is_shortened(lab, s
     assert not outcomes(lab, "x")
     server.most_tokens = 2048
     assert lab.run("x", server=server.address)[0].verdict
+
+
+def test_guardrails_and_placebos_run_on_the_server_as_they_do_here(lab, server, tmp_path):
+    [view] = lab.run(confirmations.due(lab, "x", server={"kind": "vllm"}), server=server.address)
+    here = Lab(tmp_path / "here", lab.model)
+    wanted = confirmations.require_whole(here.run(confirmations.due(here, "x"))[0])
+    assert confirmations.require_whole(view) == pytest.approx(wanted, abs=1e-4)
+    shards = [event["data"] for event in events(lab, "x", "shard")]
+    assert all("served_base" in shard["environment"] for shard in shards[1:]) and lab.verify().ok
