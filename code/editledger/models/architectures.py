@@ -65,7 +65,7 @@ class Architecture:
     side. Its input is each expert's activation times its routing weight, so its output is the mixture's.
     """
 
-    def __init__(self, config: Json, tensors: Mapping[str, Stored]) -> None:
+    def __init__(self, config: Json, tensors: Mapping[str, Stored], blocks: str | None = None) -> None:
         self.model_type: str = config.get("model_type", "")
         self.family = FAMILIES.get(self.model_type, Family())
         self.transposed = self.family.transposed
@@ -75,7 +75,7 @@ class Architecture:
                 f"Models of type {self.model_type!r} are not supported: no stack of decoder blocks was found. "
                 "Choose a decoder-only language model."
             )
-        self.blocks = self.family.blocks or _in_memory(stored_blocks)
+        self.blocks = blocks or self.family.blocks or _in_memory(stored_blocks)
         """The decoder's blocks, as named in memory and in adapters."""
         self._spellings = _WRAPPERS | {*stored_blocks.split("."), *self.blocks.split(".")}
         self._parts = self._parts_by_layer(tensors, stored_blocks)
@@ -206,6 +206,11 @@ def in_block(path: str) -> tuple[int, str] | None:
     """The layer and the rest of a path that lies in a text block."""
     match = _BLOCK.fullmatch(path)
     return (int(match[2]), match[3]) if match and not _TOWER.search(match[1]) else None
+
+
+def blocks_of(paths: Iterable[str]) -> str | None:
+    """How these paths spell the list of blocks."""
+    return next((match[1] for match in map(_BLOCK.fullmatch, paths) if match), None)
 
 
 def layer_of(path: str) -> int | None:

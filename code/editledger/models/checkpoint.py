@@ -65,6 +65,12 @@ class Checkpoint:
         self.architecture = Architecture(self.config, self.tensors)
         self.layers = self.architecture.layers
 
+    def respelt(self, blocks: str) -> "Checkpoint":
+        """The same base, with its blocks under another path."""
+        other = Checkpoint(self.folder, self.revision, self.original)
+        other.architecture = Architecture(self.config, self.tensors, blocks)
+        return other
+
     @cached_property
     def block_weights(self) -> dict[str, str]:
         """The stored name of every linear matrix of the text decoder's blocks, by its path in memory.

@@ -1,6 +1,7 @@
 """An entry's adapters: built, compared with their recorded hashes, and put in their folders."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -14,6 +15,7 @@ from editledger.errors import BadInput, CheckFailed, some
 from editledger.experiments.edit import as_edit
 from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.experiment import Experiment
+from editledger.models.architectures import blocks_of
 from editledger.models.stored import narrowed
 from editledger.recipes.base import Factored, Given, Recipe
 from editledger.record.environment import environment
@@ -136,6 +138,11 @@ def rebuild(experiment: Experiment[EditEntry], recorded: Build, out: Path | None
     """Nothing is written unless every byte is as recorded."""
     for path, digest in recorded.sources.items():
         experiment.workspace.checked(path, digest)
+    blocks = blocks_of(recorded.paths)
+    if blocks and blocks != experiment.checkpoint.architecture.blocks:
+        # Format 1 named most multimodal bases' blocks as their text-only class does.
+        experiment = copy(experiment)
+        experiment.checkpoint = experiment.checkpoint.respelt(blocks)
     packed = _make(experiment)
     require_same(packed, recorded.arms)
     write(experiment, packed, out)
