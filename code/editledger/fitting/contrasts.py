@@ -79,11 +79,8 @@ def sides_of(recipe: Contrasted, study: Study) -> Sides:
         positive, negative = (_prompts(study, own, recipe.chat) for own in (recipe.positive, recipe.negative))
         sides = Sides(positive, negative, paired=False)
     else:
-        if recipe.assay:
-            pairs = {"fit": study.assay(recipe.assay, needs_layers=False).pairs, "check": []}
-        else:
-            pairs = study.pairs(recipe.pairs or "")
-        chat = recipe.chat and not recipe.assay and bool(study.tokenizer.chat_template)
+        pairs = recipe.pairs_by_split(study)
+        chat = recipe.chat and bool(recipe.pairs and study.tokenizer.chat_template)
         positive = {split: study.ends([pair.positive for pair in own], chat=chat) for split, own in pairs.items()}
         negative = {split: study.ends([pair.negative for pair in own], chat=chat) for split, own in pairs.items()}
         sides = Sides(positive, negative, paired=True)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from editledger.adapters.factors import Adapter
     from editledger.adapters.placebos import Draw, Shapes
     from editledger.fitting.study import Fit, Study
+    from editledger.formats.pairs import Pair
     from editledger.models.checkpoint import Checkpoint
     from editledger.models.tokens import Ids
     from editledger.record.workspace import Workspace
@@ -127,6 +128,11 @@ class Contrasted(Fitted):
     @property
     def parents(self) -> list[str]:
         return [self.assay] if self.assay else []
+
+    def pairs_by_split(self, study: Study) -> dict[str, list[Pair]]:
+        if self.assay:
+            return {"fit": study.assay(self.assay, needs_layers=False).pairs, "check": []}
+        return study.pairs(self.pairs or "")
 
 
 class Source(Settings):
