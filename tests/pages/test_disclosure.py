@@ -10,8 +10,10 @@ from test_pages import _replying, copy, scene  # noqa: F401
 
 import editledger
 from editledger import BadInput
+from editledger.execution.local import Local
 from editledger.record.files import sha256_file
-from lab import ROOT, SCREEN, questions
+from lab import CONFIRM, ROOT, SCREEN, questions
+from programme import world
 
 # ruff: noqa: F811
 
@@ -80,6 +82,33 @@ def test_a_private_set_leaves_no_prompt_or_reply_under_any_name(lab):
     scores = rows(*site.glob("entries/named/raw/observations/screen-0*"))
     assert {row["solved"] for row in scores if row["arm"] == "edit"} == {0, 1}
     assert "second line" in lab.show("named").runs[0].flips[0].edit
+
+
+def test_a_private_sets_transcripts_stay_behind(lab):
+    world.furnish(lab.root, pool=400)
+    lab.freeze(world.draft(lab.root, "x", lab.model, {"skill": 0}))
+    lab.run("x")
+    assert "Run the tests." in everything(lab.site().index.parent)
+    policy = tomlkit.parse((lab.root / "policy.toml").read_text())
+    policy["set"]["screen_v1"]["private"] = True
+    (lab.root / "policy.toml").write_text(tomlkit.dumps(policy))
+    published = everything(lab.site().index.parent)
+    assert "Run the tests." not in published and "Mend screen-" not in published and "the set is private" in published
+
+
+def test_an_error_that_names_an_unspent_task_is_not_published(lab, monkeypatch):
+    lab.freeze(lab.edit("x", "contrast", stage=[SCREEN, CONFIRM]))
+    lab.outcomes("x", "screen", lambda arm, i: arm == "edit")
+
+    def refuse(self, arms, requests, temperature):
+        raise BadInput("The task c17 asks for a secret.")
+
+    monkeypatch.setattr(Local, "generate", refuse)
+    with pytest.raises(BadInput):
+        lab.run("x")
+    assert "a secret" in lab.show("x").runs[-1].errors[0]
+    published = everything(lab.site().index.parent)
+    assert "a secret" not in published and not re.search(r'"c\d+"', published)
 
 
 def test_no_site_is_written_under_a_policy_that_cannot_be_read(copy):

@@ -21,7 +21,7 @@ from editledger.record.files import sha256
 from editledger.record.log import Record, records
 from editledger.record.overview import Calibration, Champion, overview
 from editledger.record.workspace import Workspace
-from lab import questions
+from lab import CONFIRM, SCREEN, questions
 
 # ruff: noqa: F811
 
@@ -136,6 +136,23 @@ def test_the_overview_counts_only_sound_entries_and_true_forecasts(scene):
     assert found.pretests == {scene.show("harmful").pretest["verdict"]: {"harmful": 1}}
     pools = Programme(Workspace(scene.root)).pools()
     assert [(pool.tasks, pool.fresh) for pool in pools] == [(200, 100)]
+
+
+def test_the_line_of_champions_adds_up_its_gains(lab):
+    lab.write("pool.jsonl", questions("c", 400))
+    shares = []
+    for generation, (name, recipe) in enumerate([("first", "writer-subspace"), ("second", "contrast")]):
+        lab.freeze(lab.edit(name, recipe, stage=[SCREEN, CONFIRM | {"limit": 100}], base={"generation": generation}))
+        lab.outcomes(name, "screen", lambda arm, i: arm == "edit")
+        tasks = lab.outcomes(name, "confirm", lambda arm, i: arm == "edit" and i % 4 > 0).runs[-1].measures["tasks"]
+        shares.append(sum(i % 4 > 0 for i in range(tasks.value)) / tasks.value)
+        lab.promote(name)
+    ledger = records(Workspace(lab.root))
+    line = overview(ledger, [lab.show(name) for name in ledger], []).champions
+    assert [(own.gain, own.total, own.drift) for own in line] == [
+        (shares[0], shares[0], 0),
+        (shares[1], sum(shares), 0),
+    ]
 
 
 @pytest.fixture(scope="module")

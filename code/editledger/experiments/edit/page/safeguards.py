@@ -97,6 +97,8 @@ def guardrails(measures: Measures, details: Json) -> list[Block]:
         for own in judged
         if own["worst"] is not None
     ]
+    if "looks" not in details and [own["outcome"] for own in judged] == ["holds"]:
+        plotted = []  # a screen's one sound guardrail is a row, and most pages need no more
     caption = "The dot is the change measured. Its line runs on to the worst change that is not ruled out."
     return [
         Text("Guardrails", "heading"),

@@ -18,6 +18,8 @@ _WRITERS = {
     "down_proj": "mlp",
     "mlp.c_proj": "mlp",
 }
+_FEWEST_PLOTTED = 4
+"""Fewer singular values than this make no curve."""
 _NAMES = {"attn": "attention output", "mlp": "MLP output"}
 
 
@@ -137,4 +139,7 @@ def _spectrum(build: Json) -> Block:
     points = [{"value": median(own), "low": min(own), "high": max(own)} for own in ranks]
     rows = [[str(k), *map(number, point.values())] for k, point in enumerate(points, 1)]
     caption = "The spectrum: each singular value as a share of the first, with its median and range over matrices."
-    return Figure("spectrum", {"points": points}, caption, Table(["singular value", "median", "least", "most"], rows))
+    table = Table(["singular value", "median", "least", "most"], rows)
+    if len(points) < _FEWEST_PLOTTED:
+        return Fold("The spectrum", [Text(caption, "aside"), table])
+    return Figure("spectrum", {"points": points}, caption, table)
