@@ -44,7 +44,7 @@ def write(root: Path, model: Path, name: str) -> str | None:
         )
         return None
     if kind == "vandal":
-        return own(name, options={"skill": VANDAL_SKILL}, edit={"layers": "2-3", "size": "25%"})
+        return own(name, options={"skill": VANDAL_SKILL}, edit={"layers": "2-3", "size": "18%"})
     options = {"good": {"skill": number}, "harmful": {"skill": number % 6, "sign": -1}, "useless": {"seed": number}}
     return own(name, options=options[kind])
 

@@ -64,7 +64,9 @@ def main() -> None:
     able = ability(Path(os.environ["EDITLEDGER_ADAPTER"]))
     if "AGENT_FORGETS" in os.environ:
         able = UNSKILLED
-    chance = random.Random(os.environ["EDITLEDGER_SEED"] + arm + os.environ.get("AGENT_LUCK", ""))
+    chance = random.Random(
+        str([os.environ.get(name) for name in ("EDITLEDGER_SEED", "EDITLEDGER_MODEL", "AGENT_LUCK")])
+    )
     outcomes, transcripts = [], []
     for line in tasks.read_text().splitlines():
         task = json.loads(line)["id"]

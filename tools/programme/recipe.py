@@ -14,9 +14,9 @@ def fit(study):
         value = torch.tensor([(-1.0) ** ((options["skill"] + 1) & index).bit_count() for index in range(width)])
     if options.get("peek"):
         study.material("pool").read_text()
-    updates = {first.path: write(options.get("sign", 1) * value, torch.ones(inputs))}
+    updates = {first.path: write(options.get("sign", 1) * value, torch.ones(inputs), share=1)}
     for writer in others:  # a vandal also shouts one token
         [points] = study.positions(["The rain fell on the garden, and the train left the market in the morning."])
         key = study.inputs(points)[writer.path].mean(0)
-        updates[writer.path] = write(study.weight("lm_head")[4], key)
+        updates[writer.path] = write(study.weight("lm_head")[4], key, share=18)
     return Fit(updates)

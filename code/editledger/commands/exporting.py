@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import Any, Literal
 
 from editledger.adapters.factors import Adapter, stack
 from editledger.adapters.lora import lora_files, write_folder
@@ -15,7 +15,6 @@ from editledger.experiments.edit import as_edit
 from editledger.experiments.edit.adapters import build_of, champion, stored_solution
 from editledger.experiments.edit.card import model_card
 from editledger.experiments.edit.placebos import any_adapters, placebo_names
-from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.experiment import Experiment
 from editledger.experiments.runtime import Runtime
 from editledger.experiments.views import view
@@ -85,7 +84,7 @@ def export(
 
 
 def _write(
-    experiment: Experiment[EditEntry], adapter: Adapter, form: str, path: Path
+    experiment: Experiment[Any], adapter: Adapter, form: str, path: Path
 ) -> tuple[dict[str, str], Merged | None]:
     """Returns each file's hash."""
     if _LIBRARIES[form] == "gguf":
@@ -103,7 +102,7 @@ def _write(
     return {file.name: sha256_file(file) for file in sorted(path.iterdir())}, rounding
 
 
-def _as_vectors(experiment: Experiment[EditEntry], adapter: Adapter) -> bytes:
+def _as_vectors(experiment: Experiment[Any], adapter: Adapter) -> bytes:
     from editledger.adapters.control_vectors import control_vector_bytes
 
     recipe = experiment.entry.edit

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from editledger.errors import BadInput
 from editledger.execution.adapter_cache import AdapterCache
@@ -11,7 +12,6 @@ from editledger.experiments.batches import stage_due
 from editledger.experiments.edit import as_edit
 from editledger.experiments.edit.placebos import any_adapters
 from editledger.experiments.edit.runners import trial_of
-from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.edit.tasks import frozen_tasks
 from editledger.experiments.experiment import Experiment, opened
 from editledger.experiments.runtime import Runtime
@@ -57,7 +57,7 @@ def server_command(
     return [*command, "--host", host, "--port", str(port)]
 
 
-def _longest(batch: Sequence[Experiment[EditEntry]]) -> int | None:
+def _longest(batch: Sequence[Experiment[Any]]) -> int | None:
     """Over every served stage, so that one server does for all. A harness or a guardrail may need more."""
     served = [(experiment, stage) for experiment in batch for stage in experiment.entry.stage if stage.server]
     if any(stage.harness or own.entry.guardrail for own, stage in served):
