@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from editledger import cli
 from editledger.engine.updates import Updates
 from editledger.execution.local import Local
 from lab import ROOT, SCREEN, questions
+from programme import world
 
 
 @pytest.fixture
@@ -33,18 +35,28 @@ def shell(lab, monkeypatch, capsys):
 @pytest.mark.parametrize("flag", [["--json"], []])
 def test_every_command_speaks_json_and_words(lab, shell, tmp_path, flag):
     lab.edit("x"), lab.confirmed("good")
-    lab.freeze(lab.edit("outside"))
+    lab.edit("s", "contrast", search={"tasks": "materials/development.jsonl"})
+    lab.write("development.jsonl", questions("d", 4))
+    lab.write("ids.jsonl", [{"id": "one"}])
+    shutil.copy(world.HERE / "agent.py", lab.root)
+    harnessed = {"name": "screen", "tasks": "materials/ids.jsonl", "controls": 0, "harness": world.HARNESS}
+    lab.freeze([lab.edit("outside"), lab.edit("h", stage=[harnessed])])
     outcomes = lab.write("outcomes.jsonl", [{"id": task["id"], "solved": True} for task in questions("s", 12)])
     lines = [
         "init",
         "new y --template npz",
+        "policy",
+        "status",
         "fit x",
         "sweep x --size 1%,0.02 --sign 1,-1",
         "pretest x",
         "build x",
         "freeze x",
         "run x --dry-run",
+        "run h",
         "run x",
+        "search s --trials 2",
+        "transcripts h",
         "power x --gain 0.05",
         "note x Noted",
         "withdraw y",
@@ -73,11 +85,12 @@ def test_every_command_speaks_json_and_words(lab, shell, tmp_path, flag):
             == set(printed["compare"]["measures"]["gain"])
             == {"value", "low", "high"}
         )
-        assert [(row["name"], row["state"]) for row in printed["list"]][:2] == [
+        assert [(row["name"], row["state"]) for row in printed["list"]][:3] == [
             ("good", "champion"),
+            ("h", "done"),
             ("outside", "frozen"),
         ]
-        assert printed["list"][1]["next"] == "editledger run outside"
+        assert printed["list"][2]["next"] == "editledger run outside"
         assert "hypothesis" in printed["schema"]["required"]
     else:
         assert lab.show("x").verdict in printed["run"]
