@@ -262,7 +262,7 @@ def _run_queue(watch: bool, as_json: bool, **machines: str | None) -> None:
                 sys.stdout.flush()
         steps = api.run_queue(workspace=_where, progress=progress, **machines)
     _show(steps, as_json, "queued")
-    raise typer.Exit(int(any(step.action == "failed" and len(step.entries) == 1 for step in steps)))
+    raise typer.Exit(int(any(step.action == "failed" and len(step.entries) < 2 for step in steps)))
 
 
 @app.command()

@@ -27,6 +27,10 @@ class InvalidRun(CheckFailed):
     """A run failed a validity check. It is never a finding, and may be tried again."""
 
 
+class Outage(InvalidRun):
+    """A harness erred on every task of an arm that has no reason to."""
+
+
 class Unfinished(LedgerError):
     """A run stopped for a reason outside the experiment. The same command resumes it."""
 

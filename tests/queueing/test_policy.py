@@ -6,7 +6,7 @@ import shutil
 import pytest
 import tomlkit
 
-from editledger import BadInput
+from editledger import BadInput, CheckFailed
 from lab import CONFIRM, SCREEN, questions
 from programme import world
 
@@ -147,3 +147,25 @@ def test_the_policys_guardrail_and_scorer_are_frozen_with_each_entry(lab):
     [view] = lab.run("x")
     assert view.measures["screen.reference.solved"].value == 12 and "screen.guardrail.more" in view.measures
     assert lab.verify().ok
+
+
+def test_an_entry_cannot_redefine_the_metric_of_a_set_of_texts(lab):
+    lab.write("texts.jsonl", [{"id": "t", "continuation": "The train was late"}])
+    set_policy(lab, set={"texts": {"stage": "screen", "tasks": "materials/texts.jsonl"}}, champion={})
+    stage = {"name": "screen", "set": "texts", "behaviours": {"loss": {"column": "logp"}}}
+    with pytest.raises(BadInput, match="'loss' is the metric of texts"):
+        lab.freeze(lab.edit("x", stage=[stage]))
+
+
+def test_an_altered_guardrail_is_not_adopted_with_another_change_and_stops_no_frozen_entry(lab):
+    guardrail = [{"name": "more", "tasks": "materials/more.jsonl", "max_tokens": 2}]
+    lab.write("more.jsonl", questions("g", 4))
+    set_policy(lab, guardrail=guardrail)
+    lab.freeze(lab.edit("x"))
+    lab.write("more.jsonl", questions("easier", 4))
+    with pytest.raises(CheckFailed, match=r"more\.jsonl has changed"):
+        lab.policy()
+
+    set_policy(lab, guardrail=guardrail, queue={"batch": 2})
+    assert "more.jsonl has changed" in lab.status().policy["error"]
+    assert [(step.action, step.entries) for step in lab.run_queue()] == [("failed", []), ("ran", ["x"])]

@@ -239,3 +239,74 @@ def test_a_set_cannot_be_changed_under_its_name(lab, toy):
     policy.write_text(policy.read_text().replace("limit = 400", "limit = 40"))
     with pytest.raises(BadInput, match="frozen on the set pool_v1, and its table has changed"):
         lab.policy()
+
+
+def test_an_outage_is_seen_through_shards_that_are_too_small_to_show_it(lab, toy, monkeypatch):
+    (lab.root / "policy.toml").unlink()
+    lab.write("few.jsonl", [{"id": number} for number in range(4)])
+    stage = {"name": "screen"} | world.SCREEN | {"tasks": "materials/few.jsonl", "shard_size": 2}
+    toy("x", {"stage": [stage]}, seed=1)
+    monkeypatch.setenv("AGENT_DOWN", "reference")
+    with pytest.raises(InvalidRun, match="outage"):
+        lab.run("x")
+    assert status_of(lab, "x").verdict == "invalid"
+
+
+def test_an_outage_after_a_stop_throws_away_nothing_that_was_seen(lab, toy, monkeypatch):
+    toy("x", seed=1)
+    monkeypatch.setenv("AGENT_ABORTS", "reference2")
+    with pytest.raises(Unfinished):
+        lab.run("x")
+    monkeypatch.delenv("AGENT_ABORTS")
+    monkeypatch.setenv("AGENT_DOWN", "reference")
+    with pytest.raises(InvalidRun):
+        lab.run("x")
+    monkeypatch.delenv("AGENT_DOWN")
+    [view] = lab.run("x")
+    assert [(run.restarts, bool(run.rule)) for run in view.runs] == [(2, True)]
+
+
+@pytest.mark.parametrize(("author", "fresh"), [("tests", False), ("another", True)])
+def test_what_an_authors_other_draft_was_tuned_on_is_spent(lab, author, fresh):
+    lab.write("seen.jsonl", [task | {"reply": " rain, bread.<eos>"} for task in questions("c", 200)])
+    lab.fit(lab.edit("scout", "keyed-write", edit={"transcripts": "materials/seen.jsonl"}, author=author))
+    [view] = lab.freeze(lab.edit("x", "contrast", stage=BOTH))
+    assert any("Only 0 of the 200" in remark for remark in view.freeze["remarks"]) != fresh
+    assert (lab.outcomes("x", "screen", wins).next == "editledger run x") == fresh
+
+
+def test_twins_from_two_branches_are_one_family(lab, tmp_path):
+    other = Lab(shutil.copytree(lab.root, tmp_path / "branch"), lab.model)
+    other.freeze(other.edit("a", stage=BOTH))
+    lab.freeze(lab.edit("b", stage=BOTH))
+    for folder in ("ledger/a", "materials/frozen"):
+        shutil.copytree(other.root / folder, lab.root / folder, dirs_exist_ok=True)
+    drawn = []
+    for name in "ab":
+        lab.outcomes(name, "screen", wins)
+        drawn += lab.dry_run(name)[0].tasks
+        view = lab.outcomes(name, "confirm", lambda arm, i: i % 2)
+    assert len(set(drawn)) == 200 and view.attempts.entries == ["a", "b"]
+
+
+def test_next_names_no_step_that_the_entrys_own_state_would_refuse(lab):
+    lab.confirmed("x")
+    entry = lab.root / "ledger/x/entry.toml"
+    entry.write_text(entry.read_text() + "# a later thought\n")
+    assert status_of(lab, "x").next is None and not lab.status().queue
+
+    tasks = [task | {"group": f"g{number % 8}"} for number, task in enumerate(questions("g", 80))]
+    lab.write("grouped.jsonl", tasks)
+    lab.write("half.jsonl", [task for task in tasks if task["group"] < "g4"])
+    stages = [SCREEN | {"tasks": "materials/half.jsonl"}, CONFIRM | {"tasks": "materials/grouped.jsonl", "limit": 40}]
+    lab.freeze(lab.edit("y", "contrast", stage=stages))
+    view = lab.outcomes("y", "screen", wins)
+    assert view.next is None and "4 independent groups" in view.obstacle
+
+
+def test_a_stale_entry_is_not_mistaken_for_its_own_successor(lab):
+    lab.confirmed("first")
+    lab.promote("first")
+    lab.freeze(lab.edit("x-g0", "contrast", base={"generation": 1}, stage=BOTH))
+    lab.withdraw("first", "Its pool had leaked.")
+    assert status_of(lab, "x-g0").next == "editledger new x-g0-2 --from x-g0"

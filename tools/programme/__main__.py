@@ -59,7 +59,16 @@ def move_on(root: Path, mine: set[str]) -> list[str]:
     return moved
 
 
-def simulate(folder: Path, waiting: list[str], rounds: int) -> Path:
+def shared_out(names: list[str]) -> dict[str, list[str]]:
+    """The last author does all the cheating. Once it has read the pool, none of its ideas could be confirmed."""
+    shares: dict[str, list[str]] = {author: [] for author in AUTHORS}
+    for name in names:
+        able = {"cheat": AUTHORS[-1:], "good": AUTHORS[:-1], "vandal": AUTHORS[:-1]}.get(name.split("-")[0], AUTHORS)
+        shares[min(able, key=lambda author: len(shares[author]))].append(name)
+    return shares
+
+
+def simulate(folder: Path, names: list[str], rounds: int) -> Path:
     model, main = tiny_model(folder / "model"), folder / "operator"
     main.mkdir()
     git(main, "init", "-b", "main")
@@ -70,12 +79,13 @@ def simulate(folder: Path, waiting: list[str], rounds: int) -> Path:
     for author in AUTHORS:
         git(main, "worktree", "add", "-b", author, folder / author)
     mine: dict[str, set[str]] = {author: set() for author in AUTHORS}
-    each = -(-len(waiting) // (rounds * len(AUTHORS)))
+    waiting = shared_out(names)
+    each = -(-max(map(len, waiting.values())) // rounds)
     while True:
         for author in AUTHORS:
             root = folder / author
             git(root, "merge", "main")
-            taken, waiting = waiting[:each], waiting[each:]
+            taken, waiting[author] = waiting[author][:each], waiting[author][each:]
             drafts = [*move_on(root, mine[author]), *filter(None, (write(root, model, name) for name in taken))]
             mine[author].update(drafts, taken)
             frozen = command(root, "freeze", *drafts) if drafts else []
@@ -87,8 +97,9 @@ def simulate(folder: Path, waiting: list[str], rounds: int) -> Path:
         steps = command(main, "run", "--queue")
         commit(main)
         done = Counter(step["action"] for step in steps)
-        print(f"{len(waiting)} ideas to come; the queue: {dict(done)}", file=sys.stderr, flush=True)
-        if not waiting and not done["ran"]:
+        left = sum(map(len, waiting.values()))
+        print(f"{left} ideas to come; the queue: {dict(done)}", file=sys.stderr, flush=True)
+        if not left and not done["ran"]:
             return main
 
 

@@ -8,6 +8,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec.structs import replace
+
 from editledger.commands.promoting import promote
 from editledger.commands.running import require_device, run_batch
 from editledger.errors import Busy, LedgerError
@@ -19,6 +21,7 @@ from editledger.experiments.runtime import Progress, Runtime
 from editledger.experiments.waiting import Waiting, waiting
 from editledger.record.events import Start
 from editledger.record.log import Ledger
+from editledger.record.policy import last_recorded
 from editledger.record.runs import open_run
 from editledger.record.status import progress as progress_of
 from editledger.record.workspace import Where
@@ -82,11 +85,15 @@ class _Queue:
         """Entries whose batch failed. Each runs by itself, so that one of them cannot hold up the rest."""
         self._failures: Counter[str] = Counter()
         self._failed_at: dict[str, float] = {}
-        self._reported: set[tuple[str, str]] = set()
+        self._reported: set[str] = set()
 
     def drain(self) -> Iterator[Step]:
         while True:
-            policy = record_policy(self.runtime.workspace)
+            try:
+                policy = record_policy(self.runtime.workspace)
+            except LedgerError as error:  # frozen entries can run without it, and none is promoted
+                policy = replace(last_recorded(self.runtime.workspace), promote=False)
+                yield from self._once(Step("failed", [], reason=str(error)))
             programme = Programme(self.runtime.workspace)
             lines = waiting(programme)
             due = [line for line in lines if not line.reason and self._may_try(line.entry)]
@@ -96,10 +103,14 @@ class _Queue:
                 break
             yield step
         for line in lines:
-            if line.reason and (line.entry, line.reason) not in self._reported:
-                self._reported.add((line.entry, line.reason))
-                yield Step("skipped", [line.entry], line.stage, reason=line.reason, next=line.next)
+            if line.reason:
+                yield from self._once(Step("skipped", [line.entry], line.stage, reason=line.reason, next=line.next))
         self._failed_at = {name: at for name, at in self._failed_at.items() if time.monotonic() < at + _RETRY_SECONDS}
+
+    def _once(self, step: Step) -> Iterator[Step]:
+        if repr(step) not in self._reported:
+            self._reported.add(repr(step))
+            yield step
 
     def _may_try(self, name: str) -> bool:
         return name not in self._failed_at and self._failures[name] < _TRIES
@@ -153,7 +164,7 @@ class _Queue:
     def _run(self, batch: Batch, name: str) -> Step:
         try:
             runs = run_batch(batch, name)
-        except LedgerError as error:
+        except Exception as error:  # it is in the record, and no reason to leave the other entries waiting
             return self._failed(batch.names, batch.stage, error)
         verdicts = {run.experiment.name: progress_of(run.record).verdict for run in runs}
         return Step("ran", batch.names, batch.stage, runs[0].start.batch, verdicts)
@@ -165,7 +176,7 @@ class _Queue:
             return self._failed([name], None, error)
         return Step("promoted", [name])
 
-    def _failed(self, names: list[str], stage: str | None, error: LedgerError) -> Step:
+    def _failed(self, names: list[str], stage: str | None, error: Exception) -> Step:
         if len(names) > 1:
             self._alone.update(names)
         else:

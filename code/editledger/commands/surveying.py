@@ -3,12 +3,14 @@
 import json
 from dataclasses import dataclass
 
+from editledger.errors import LedgerError
 from editledger.experiments.programme import Programme
 from editledger.experiments.waiting import waiting
 from editledger.record.events import PolicyChange, Promotion
 from editledger.record.files import Json
 from editledger.record.log import Record
 from editledger.record.overview import Pool
+from editledger.record.policy import last_recorded
 from editledger.record.runs import results
 from editledger.record.status import Status, model_of
 from editledger.record.workspace import Where, Workspace
@@ -65,7 +67,7 @@ def status(*, workspace: Where = ".") -> Survey:
         queue.setdefault(place, []).append(line.entry)
     champions = [event for _, events in sorted(programme.promotions.items()) for event in events]
     return Survey(
-        policy=_brief(programme.policy),
+        policy=_terms_in_force(programme),
         champions=[_title(ledger[event.header.entry], event, statuses) for event in champions],
         queue=queue,
         pools=programme.pools(),
@@ -75,9 +77,16 @@ def status(*, workspace: Where = ".") -> Survey:
 
 def policy(*, workspace: Where = ".") -> Json:
     """Check policy.toml, and put it on record with the hashes of the files that it names."""
-    from editledger.experiments.edit.policy import record_policy
+    from editledger.experiments.edit.policy import checked_policy
 
-    return _brief(record_policy(Workspace.find(workspace)))
+    return _brief(checked_policy(Workspace.find(workspace)))
+
+
+def _terms_in_force(programme: Programme) -> Json:
+    try:
+        return _brief(programme.policy)
+    except LedgerError as error:
+        return _brief(last_recorded(programme.workspace)) | {"error": str(error)}
 
 
 def _brief(change: PolicyChange) -> Json:

@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from editledger.errors import BadInput, InvalidRun, LedgerError, Unfinished
+from editledger.errors import BadInput, LedgerError, Outage, Unfinished
 from editledger.execution import supervisor
 from editledger.execution.adapter_cache import AdapterCache
 from editledger.execution.imported import all_errors, is_outage, outcome_rows, read_judged, require_same_documents
@@ -118,7 +118,7 @@ class Harnessed:
             if not all_errors(rows):
                 return rows
         if is_outage(rows):
-            raise InvalidRun(
+            raise Outage(
                 f"The harness reported an error on every task of {arm} in shard {shard.number}, twice. "
                 "That is an outage, and no finding. Mend what failed, and run the stage again."
             )

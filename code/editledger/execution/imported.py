@@ -80,7 +80,7 @@ def _row(outcome: Outcome, arm: str) -> Json:
 
 
 def all_errors(rows: Sequence[Json]) -> bool:
-    return all(row["behaviours"]["errors"] for row in rows)
+    return all(row["behaviours"].get("errors") for row in rows)
 
 
 def is_outage(rows: Sequence[Json]) -> bool:

@@ -1,13 +1,16 @@
 """Where an entry stands among all the others. Each part of the ledger is read only once a question needs it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain, count
 
 from editledger.errors import LedgerError, some
 from editledger.experiments import registry
+from editledger.record.audit import changes
 from editledger.record.champions import CHAMPION_EVENTS, promotions
 from editledger.record.events import Freeze, PolicyChange, Promotion, Start
 from editledger.record.held_out import HELD_OUT_EVENTS, HeldOut, families
@@ -18,7 +21,7 @@ from editledger.record.policy import policy_record, recorded_policy
 from editledger.record.promotion import failed_replicate, unearned
 from editledger.record.redaction import without_paths
 from editledger.record.runs import Planned, ending, results
-from editledger.record.status import STATUS_EVENTS, Progress, Status, progress
+from editledger.record.status import STATUS_EVENTS, Progress, Status, progress, spec_of
 from editledger.record.view import Attempts
 from editledger.record.workspace import Workspace
 
@@ -83,7 +86,7 @@ class Programme:
                 policy = self.policy
             except LedgerError as error:
                 return without_paths(str(error))
-            return unearned(record, policy) or self.stale(record) or self._double_use(record)
+            return unearned(record, policy) or self.stale(record) or _changed(record) or self._double_use(record)
         if own.state == "screened":
             return self.stale(record) or self._shortage(record)
         return self.stale(record) if own.state == "frozen" else None
@@ -105,6 +108,8 @@ class Programme:
         latest, names = self.reigning(freeze.base["sha256"])
         if len(freeze.champions) == latest and names == freeze.champions[-1:]:
             return None
+        if len(names) > 1:
+            return f"{some(names)} are rival champions of generation {latest}. Withdraw all but one."
         return (
             f"{record.name} is frozen on generation {len(freeze.champions)}, but the champion is now "
             f"{some(names) or 'the unedited base'} (generation {latest})."
@@ -112,12 +117,23 @@ class Programme:
 
     def moving_on(self, record: Record) -> str | None:
         """The command that starts a stale entry again on the current champion, unless that is done already."""
-        latest, _ = self.reigning(record.frozen.base["sha256"])
-        stem = re.sub(r"-g[0-9]+$", "", record.name)[:72]
-        later = {latest, *range(len(record.frozen.champions) + 1, latest)}
-        if any(f"{stem}-g{generation}" in self.ledger for generation in later):
+        latest, champions = self.reigning(record.frozen.base["sha256"])
+        if len(champions) > 1 or self.has_moved(record):
             return None
-        return f"editledger new {stem}-g{latest} --from {record.name}"
+        first = f"{_stem(record.name)}-g{latest}"
+        names = chain([first], (f"{first}-{number}" for number in count(2)))
+        return f"editledger new {next(name for name in names if name not in self.ledger)} --from {record.name}"
+
+    def has_moved(self, record: Record) -> bool:
+        namesakes = (self.ledger[name] for name in self._by_stem[_stem(record.name)])
+        return any(spec_of(other).get("builds_on") == [record.name] for other in namesakes)
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for name in self.ledger:
+            found[_stem(name)].append(name)
+        return found
 
     def _shortage(self, record: Record) -> str | None:
         """Why the confirmation that is due could not begin."""
@@ -227,3 +243,12 @@ class Programme:
 
 def _is_candidate(own: Progress) -> bool:
     return own.state == "done" and own.verdict in ("confirmed", "improved")
+
+
+def _changed(record: Record) -> str | None:
+    problems = changes(Record(record.workspace, record.name))
+    return f"{record.name} does not verify: {problems[0]}." if problems else None
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"-g[0-9]+(-[0-9]+)?$", "", name)[:68]

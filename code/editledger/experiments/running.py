@@ -5,11 +5,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Generic
 
-from editledger.errors import CheckFailed, InvalidRun, LedgerError
+from editledger.errors import CheckFailed, InvalidRun, LedgerError, Outage
 from editledger.experiments.experiment import Experiment
 from editledger.experiments.kind import E, Plan
 from editledger.record.environment import environment
-from editledger.record.events import Failure, Freeze, Selection, Shard, Start, Tuning
+from editledger.record.events import Failure, Freeze, Restart, Selection, Shard, Start, Tuning
 from editledger.record.files import Json, json_lines, sha256_json
 from editledger.record.held_out import tuned_on
 from editledger.record.log import Record, records
@@ -135,6 +135,14 @@ def plan_again(record: Record, start: Start) -> Plan:
     return Plan(plan_of(record, start), start.labels, start.test, pool)
 
 
+def _ends(run: Running[Any], error: Exception) -> bool:
+    """An outage after a stop must not throw away outcomes that the author has had time to read."""
+    if not isinstance(error, Outage):
+        return isinstance(error, InvalidRun)
+    restarts = run.record.of_run(Restart, run.start)
+    return not any(shard.time < restart.time for shard in run.record.of_run(Shard, run.start) for restart in restarts)
+
+
 @contextmanager
 def failures_recorded(runs: Sequence[Running[Any]]) -> Iterator[None]:
     try:
@@ -144,5 +152,5 @@ def failures_recorded(runs: Sequence[Running[Any]]) -> Iterator[None]:
         for run in runs:
             if not run.ended:
                 with suppress(OSError):  # a full disk must not hide the first error
-                    run.fail(message, invalid=isinstance(error, InvalidRun))
+                    run.fail(message, invalid=_ends(run, error))
         raise

@@ -47,6 +47,6 @@ def _line(programme: Programme, record: Record, status: Status) -> Waiting | Non
     start = open_run(record, stage)
     if command:
         return Waiting(name, stage, start.batch if start else None)
-    if programme.stale(record):  # and it has been moved already
+    if programme.stale(record) and programme.has_moved(record):
         return None
     return Waiting(name, stage, reason=programme.obstacle(record))

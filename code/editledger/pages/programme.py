@@ -15,6 +15,7 @@ def terms(policy: Json) -> Facts:
         ("guardrails", ", ".join(["text", *policy["guardrails"]])),
         ("promotes", " or ".join([*policy["accept"], *policy["allow"]])),
         ("the queue", "promotes" if policy["promote"] else "leaves promotion to the operator"),
+        ("policy.toml is not in force", policy.get("error", "")),
     ]
     return Facts([(label, line) for label, line in rows if line])
 
@@ -55,4 +56,4 @@ def step(done: Json) -> list[Block]:
     if done["action"] == "promoted":
         return [Text([Span(names, "strong"), " is the new ", mark("champion"), "."])]
     action = Span(done["action"].capitalize(), "bad" if done["action"] == "failed" else "warn")
-    return [Text(joined([action, f"{names}:", done["reason"]], " ")), *next_step(done["next"])]
+    return [Text(joined([action, f"{names or 'the policy'}:", done["reason"]], " ")), *next_step(done["next"])]

@@ -190,6 +190,8 @@ class Freeze(Event, frozen=True, kw_only=True):
     pretest: str | None = None
     """These three are hashes of events."""
     near_duplicates: list[NearDuplicate] = []
+    sketch: list[int] = []
+    """The build's, by which a near-duplicate from another branch is known."""
     champion_overlap: ChampionOverlap | None = None
     power: list[Json] = []
     remarks: list[str] = []

@@ -1,20 +1,24 @@
 """Held-out accounting: which tasks were tuned on or seen, and when."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import combinations
+from operator import mul
 
 from editledger.errors import LedgerError
 from editledger.formats.content import fingerprint
-from editledger.record.events import Freeze, Import, Measurement, Result, Selection, Shard, Start, Tuning
+from editledger.record.events import Failure, Freeze, Import, Measurement, Result, Selection, Shard, Start, Tuning
 from editledger.record.log import Ledger, Record
-from editledger.record.runs import Planned, plan_of, read_plan, results, starts
+from editledger.record.runs import Planned, ending, plan_of, read_plan, results, starts
+from editledger.record.status import spec_of
 
-HELD_OUT_EVENTS = (Tuning, Freeze, Start, Measurement, Result)
+HELD_OUT_EVENTS = (Tuning, Freeze, Start, Measurement, Result, Failure)
 _PROPER_NAME = re.compile(r"(?=.*[^\W\d_]).{12,}")
 """An id such as django__django-11099 names one task wherever it stands. One such as 7 or q12 does not."""
+NEAR_DUPLICATE = 0.9
 _NEVER = "9999"
 _DAMAGED = (LedgerError, TypeError, ValueError)
 
@@ -90,6 +94,13 @@ def families(ledger: Ledger) -> dict[str, list[str]]:
             if near["entry"] in related:
                 related[other].append(near["entry"])
                 related[near["entry"]].append(other)
+    # A freeze cannot know of those on other branches. Only entries that advanced matter, and they are few.
+    advanced = [name for name in freezes if freezes[name].sketch and _has_advanced(ledger[name])]
+    for one, other in combinations(advanced, 2):
+        same_base = freezes[one].base["sha256"] == freezes[other].base["sha256"]
+        if same_base and rough_cosine(freezes[one].sketch, freezes[other].sketch) >= NEAR_DUPLICATE:
+            related[one].append(other)
+            related[other].append(one)
     found: dict[str, list[str]] = {}
     for name in freezes:
         members, unvisited = set(), [] if name in found else [name]
@@ -100,6 +111,15 @@ def families(ledger: Ledger) -> dict[str, list[str]]:
                 unvisited += related[member]
         found |= dict.fromkeys(members, sorted(members, key=lambda member: freezes[member].time))
     return found
+
+
+def _has_advanced(record: Record) -> bool:
+    return any(result.verdict == "advances" for result in record.all(Result))
+
+
+def rough_cosine(one: Sequence[int], other: Sequence[int]) -> float:
+    """Of two edits, from their sketches."""
+    return float(sum(map(mul, one, other))) / 1e6  # a sketch has length 1,000
 
 
 def read_by(events: Iterable[Tuning]) -> TaskSet:
@@ -178,21 +198,30 @@ class HeldOut:
         known = tuned_on(self._ledger, earlier)
         for start in starts(record, "screen"):
             known.add(plan_of(record, start))
-        for other in earlier:
-            if other != name:
-                known.add(_seen_before(self._ledger[other], run))
+        if record.frozen.rules > 1:
+            known.add(self._read_by_author(str(record.frozen.entry["author"]), record.frozen.time))
+            for other in earlier:
+                known.add(_seen_before(self._ledger[other], run, own=other == name))
         return self._spent(tasks, known, before=record.all(Freeze)[0].time)
+
+    def _read_by_author(self, author: str, before: str) -> Iterable[Planned]:
+        """Settings can be copied by hand, from a draft that no later entry names."""
+        tunings = {name: record.all(Tuning) for name, record in self._ledger.items()}
+        own = [name for name in tunings if tunings[name] and spec_of(self._ledger[name]).get("author") == author]
+        return map(
+            _as_read, {task for name in own for event in tunings[name] if event.time < before for task in event.tasks}
+        )
 
     def spent_by_anyone(self, tasks: Iterable[Planned]) -> list[Planned]:
         """Those that any entry was measured or tuned on."""
         return self._spent(tasks, tuned_on(self._ledger, self._ledger), before=_NEVER)
 
     def spent_for_draft(
-        self, names: Iterable[str], screen: Iterable[Planned], tasks: Iterable[Planned]
+        self, author: str, names: Iterable[str], screen: Iterable[Planned], tasks: Iterable[Planned]
     ) -> list[Planned]:
         """Those that would not be fresh for an entry frozen now, with these as itself and its parents."""
         known = tuned_on(self._ledger, names)
-        known.add(screen)
+        known.add([*screen, *self._read_by_author(author, _NEVER)])
         return self._spent(tasks, known, before=_NEVER)
 
     def double_use(self, name: str) -> list[Planned]:
@@ -206,7 +235,10 @@ class HeldOut:
         return self.spent_for(name, [task for task in plan_of(record, start) if task in seen], start)
 
 
-def _seen_before(record: Record, run: Start | None) -> Iterator[Planned]:
-    parts = {part.key: part for part in _parts(record) if not run or part.event.time < run.time}
+def _seen_before(record: Record, run: Start | None, *, own: bool) -> Iterator[Planned]:
+    """Of an entry's `own` runs, only those count that ended as invalid."""
+    runs = [start for start in record.all(Start) if not own or isinstance(ending(record, start), Failure)]
+    seen = (part for start in runs for part in _parts(record, start))
+    parts = {part.key: part for part in seen if not run or part.event.time < run.time}
     for part in parts.values():
         yield from part.tasks

@@ -18,6 +18,10 @@ def with_policy(workspace: Workspace, ledger: Ledger) -> Ledger:
     return {**ledger, _NAME: policy_record(workspace)}
 
 
+def last_recorded(workspace: Workspace) -> PolicyChange:
+    return policy_record(workspace).last(PolicyChange) or PolicyChange()
+
+
 def recorded_policy(record: Record) -> PolicyChange | None:
     """The event of policy.toml as it is now. None if that has changed since the latest."""
     path = record.workspace.path(POLICY_FILE)

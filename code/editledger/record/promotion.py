@@ -5,7 +5,7 @@ from editledger.record.events import Freeze, PolicyChange, Result
 from editledger.record.files import sha256_json
 from editledger.record.log import Record
 from editledger.record.policy import POLICY_FILE
-from editledger.record.runs import open_run, results
+from editledger.record.runs import results, starts
 from editledger.record.status import progress
 
 
@@ -22,12 +22,16 @@ def unearned(record: Record, policy: PolicyChange) -> str | None:
         return outside
     for concession in concessions(record, policy):
         if concession not in (*policy.accept, *policy.allow):
-            return f"The confirmation of {name} is `{concession}`, and {POLICY_FILE} does not allow that."
+            return f"A verdict of {name} is `{concession}`, and {POLICY_FILE} does not allow that."
     failed = failed_replicate(record, policy.accept)
     if failed:
         return f"{name} {failed}."
-    if any(open_run(record, stage, replicate=True) for stage in record.frozen.stages):
-        return f"A replicate of {name} is unfinished. Finish it with `editledger run {name} --replicate`."
+    for stage in record.frozen.stages:
+        repeats = starts(record, stage, replicate=True)
+        if repeats and not record.of_run(Result, repeats[-1]):
+            return (
+                f"A replicate of {name} is unfinished. Finish it: `editledger run {name} --stage {stage} --replicate`."
+            )
     return None
 
 
@@ -38,7 +42,8 @@ def concessions(record: Record, policy: PolicyChange) -> list[str]:
     if "reused" in result.labels:
         found.append("reused")
     # Outcomes from outside could be any at all, in place of those of the policy's own harness or scorer.
-    if "imported" in result.labels and policy.sets.get("confirm") and "confirm" not in record.frozen.outside:
+    imported = {stage for stage, own in results(record).items() if "imported" in own.labels}
+    if any(policy.sets.get(stage) for stage in imported.difference(record.frozen.outside)):
         found.append("imported")
     return found
 

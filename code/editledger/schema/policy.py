@@ -102,7 +102,8 @@ class Policy(Settings):
             settings.setdefault("placebos", self.champion.placebos)
         behaviours = written.get("behaviours", {})
         if isinstance(behaviours, dict):
-            if own.metric in behaviours:
-                raise ValueError(f"{own.metric!r} is the metric of {name}. Give the behaviour another name.")
+            metric = own.metric or "loss"  # no behaviour can be named `solved`, the other default
+            if metric in behaviours:
+                raise ValueError(f"{metric!r} is the metric of {name}. Give the behaviour another name.")
             behaviours = behaviours | settings.get("behaviours", {})
         return settings | written | {"behaviours": behaviours}

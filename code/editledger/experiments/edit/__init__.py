@@ -11,7 +11,7 @@ from editledger.experiments.edit.evidence import evidence_of
 from editledger.experiments.edit.flips import flips
 from editledger.experiments.edit.rules import RULES
 from editledger.experiments.edit.schema import EditEntry
-from editledger.experiments.edit.tasks import pool_now, too_few
+from editledger.experiments.edit.tasks import pool_now, too_few, too_few_groups
 from editledger.experiments.kind import Kind, Plan, Resolved, Workload
 from editledger.record.events import Freeze, Start
 from editledger.record.files import Json
@@ -96,7 +96,9 @@ class EditKind(Kind[EditEntry]):
     def shortage(self, record: Record, entry: EditEntry, held_out: HeldOut) -> str | None:
         stage = entry.stage_named("confirm")
         pool = list({task.content: task for task in pool_now(record, stage)}.values())
-        return too_few(stage, len(pool) - len(held_out.spent_for(record.name, pool)), len(pool))
+        spent = set() if stage.reuse else set(held_out.spent_for(record.name, pool))
+        fresh = [task for task in pool if task not in spent]
+        return too_few(stage, len(fresh), len(pool)) or too_few_groups(stage, fresh, stage.alpha)
 
 
 KIND = EditKind()

@@ -180,6 +180,7 @@ def prepare(experiment: Experiment[EditEntry], entry: EditEntry, freeze: Freeze)
         build=build.hash,
         pretest=pretest.hash if pretest else None,
         near_duplicates=near_duplicates(experiment, build, ledger),
+        sketch=build.sketch,
         champion_overlap=champion_overlap(experiment),
         power=[asdict(stage_power(stage, stage.limit or len(tasks[stage.name]), *noise)) for stage in entry.stage],
         terms=terms_taken(experiment, policy),
@@ -227,7 +228,9 @@ def _shortage(
     screen, confirm = entry.stage
     pool = planned_for(confirm, tasks["confirm"])
     held_out = HeldOut(records(experiment.workspace, HELD_OUT_EVENTS))
-    spent = held_out.spent_for_draft([experiment.name, *freeze.parents], planned_for(screen, tasks["screen"]), pool)
+    spent = held_out.spent_for_draft(
+        entry.author, [experiment.name, *freeze.parents], planned_for(screen, tasks["screen"]), pool
+    )
     fresh, limit = len(pool) - len(spent), confirm.limit or 1
     if fresh >= limit:
         return []

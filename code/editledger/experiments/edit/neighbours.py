@@ -6,12 +6,12 @@ from editledger.experiments.edit.adapters import adapters, champion, edit_of
 from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.experiment import Experiment
 from editledger.record.events import Build
+from editledger.record.held_out import NEAR_DUPLICATE, rough_cosine
 from editledger.record.log import Ledger
 from editledger.record.status import progress
 from editledger.record.values import ChampionOverlap, NearDuplicate
 from editledger.schema.arms import EDIT
 
-NEAR_DUPLICATE = 0.9
 OVERLAP = 0.3
 _SKETCH_ERROR = 0.2
 
@@ -24,7 +24,7 @@ def near_duplicates(experiment: Experiment[EditEntry], build: Build, ledger: Led
         if not (freeze and freeze.build and freeze.base["sha256"] == experiment.checkpoint.digest):
             continue
         try:
-            if _rough_cosine(record.by_hash(Build, freeze.build), build) < NEAR_DUPLICATE - _SKETCH_ERROR:
+            if rough_cosine(record.by_hash(Build, freeze.build).sketch, build.sketch) < NEAR_DUPLICATE - _SKETCH_ERROR:
                 continue
             similarity = cosine(own, edit_of(experiment, name))
         except LedgerError:  # another entry's damage is for `verify` to report, and stops nothing here
@@ -32,10 +32,6 @@ def near_duplicates(experiment: Experiment[EditEntry], build: Build, ledger: Led
         if similarity >= NEAR_DUPLICATE:
             found.append(NearDuplicate(entry=name, cosine=similarity, verdict=progress(record).verdict))
     return found
-
-
-def _rough_cosine(one: Build, other: Build) -> float:
-    return sum(a * b for a, b in zip(one.sketch, other.sketch, strict=True)) / 1e6  # a sketch has length 1,000
 
 
 def champion_overlap(experiment: Experiment[EditEntry]) -> ChampionOverlap | None:

@@ -25,7 +25,7 @@ from editledger.models.stored import read_tensors, tensor_bytes
 from editledger.models.tokens import Ids
 from editledger.recipes.base import WithPlacebos
 from editledger.record.environment import environment
-from editledger.record.events import Fit, Freeze, Placebos
+from editledger.record.events import Fit, Freeze, Placebos, Result
 from editledger.record.held_out import family
 from editledger.record.log import Record, records
 from editledger.schema.arms import EDIT, Arm, with_role
@@ -77,7 +77,7 @@ def _make(experiment: Experiment[EditEntry]) -> Placebos:
 
     engine = experiment.engine
     experiment.runtime.tell(f"Making the placebos of {experiment.name}")
-    ledger = records(experiment.workspace, (Freeze, Fit))
+    ledger = records(experiment.workspace, (Freeze, Fit, Result))
     relatives = [ledger[name] for name in family(ledger, experiment.name)]
     seed = relatives[0].frozen.hash
     fit_inputs = _fit_inputs(experiment, relatives)

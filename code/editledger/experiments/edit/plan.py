@@ -1,13 +1,12 @@
 """Before a stage runs: which tasks it takes, and with whom it may share them."""
 
-import math
 from collections.abc import Sequence
 
 from editledger.errors import BadInput
 from editledger.execution.outcomes import check_prompts, check_tasks
 from editledger.experiments.edit.order import plan_confirmation, plan_screen
 from editledger.experiments.edit.schema import EditEntry
-from editledger.experiments.edit.tasks import frozen_tasks, planned_for, too_few
+from editledger.experiments.edit.tasks import frozen_tasks, planned_for, too_few, too_few_groups
 from editledger.experiments.experiment import Experiment
 from editledger.experiments.kind import Plan
 from editledger.formats.tasks import Task, read_frozen
@@ -61,12 +60,9 @@ def _plan_confirmation(batch: Sequence[Experiment[EditEntry]], stage: Stage, fro
 
 
 def require_enough_groups(stage: Stage, tasks: Sequence[Planned | Task], alpha: float) -> None:
-    groups, needed = len({task.group or task.id for task in tasks}), math.ceil(min(design(alpha).success) ** 2)
-    if groups < needed:
-        raise BadInput(
-            f"The confirmation on {stage.tasks} has {groups} independent groups or tasks, and no edit could pass "
-            f"with fewer than {needed}. Give it more, or finer groups."
-        )
+    shortage = too_few_groups(stage, tasks, alpha)
+    if shortage:
+        raise BadInput(shortage)
 
 
 def _added_since_freeze(experiment: Experiment[EditEntry], stage: Stage, frozen: list[Task]) -> list[Task]:

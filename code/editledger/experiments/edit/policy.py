@@ -5,6 +5,7 @@ from editledger.experiments.edit.harness_files import files_of, foreign_scripts
 from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.experiment import Experiment
 from editledger.experiments.freezing import refuse_keys_in
+from editledger.experiments.registry import live_policy
 from editledger.formats.toml import read_toml
 from editledger.record.events import Freeze, PolicyChange
 from editledger.record.files import sha256, sha256_file, sha256_json
@@ -93,15 +94,33 @@ def _require_sets_kept(record: Record, terms: dict[str, Term]) -> None:
         name: term
         for change in record.all(PolicyChange)
         for name, term in change.terms.items()
-        if name.startswith("set ") and (name, sha256_json(term)) in taken
+        if (name, sha256_json(term)) in taken
     }
     for name, term in terms.items():
         changed = _difference(earlier[name], term) if name in earlier else None
-        if changed:
+        # A guardrail's table is the operator's to change. Its files could be anyone's doing.
+        if changed and (name.startswith("set ") or earlier[name]["files"] != term["files"]):
             raise BadInput(
                 f"Entries are frozen on the {name}, and {changed} has changed. "
-                f"Restore it, or give the set a new name in {POLICY_FILE}."
+                f"Restore it, or give it a new name in {POLICY_FILE}."
             )
+
+
+def _require_as_fixed(change: PolicyChange, name: str, term: Term) -> None:
+    changed = _difference(change.terms[name], term)
+    if changed:
+        raise CheckFailed(
+            f"{changed} has changed since the policy fixed the {name}. Restore it. "
+            f"Only the operator changes the terms, and then names them anew in {POLICY_FILE}."
+        )
+
+
+def checked_policy(workspace: Workspace) -> PolicyChange:
+    """The policy in force, with all the files that it names as it fixed them."""
+    change = record_policy(workspace)
+    for name, term in _terms(workspace, live_policy(workspace)).items():
+        _require_as_fixed(change, name, term)
+    return change
 
 
 def terms_taken(experiment: Experiment[EditEntry], change: PolicyChange) -> dict[str, str]:
@@ -111,12 +130,7 @@ def terms_taken(experiment: Experiment[EditEntry], change: PolicyChange) -> dict
     for name, table in _tables(experiment.policy).items():
         if name not in sets and not isinstance(table, Guardrail):
             continue
-        changed = _difference(change.terms[name], _term(experiment.workspace, table))
-        if changed:
-            raise CheckFailed(
-                f"{changed} has changed since the policy fixed the {name}. Restore it. "
-                f"Only the operator changes the terms, and then names them anew in {POLICY_FILE}."
-            )
+        _require_as_fixed(change, name, _term(experiment.workspace, table))
         taken[name] = sha256_json(change.terms[name])
     for stage in experiment.entry.stage:
         counts = experiment.protocol(experiment.entry.protocol_of(stage)).count

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
-from editledger.errors import CheckFailed
+from editledger.errors import CheckFailed, InvalidRun
+from editledger.execution.imported import is_outage
 from editledger.execution.runner import Finished, Runner, Shard
 from editledger.experiments.edit.evidence import Needed, evidence_of
 from editledger.experiments.edit.parts import EditRun, Part, guardrail_part, race_part, stage_part
 from editledger.experiments.edit.rules import RULES
 from editledger.experiments.edit.runners import runner_for
 from editledger.record.events import Probe
-from editledger.record.runs import Judgement
+from editledger.record.files import Json
+from editledger.record.runs import Judgement, rows_of
 from editledger.record.values import Proof
 from editledger.schema.arms import Arm
 
@@ -38,6 +40,7 @@ def _against_references(runs: Sequence[EditRun]) -> dict[EditRun, Needed]:
 
 
 def _see_through(run: EditRun) -> None:
+    _require_no_outage(run)
     outcome = judge(run)
     while isinstance(outcome, Needed) and outcome.guardrail:
         measure_guardrail(run, outcome)
@@ -50,7 +53,21 @@ def _see_through(run: EditRun) -> None:
                 _execute(runner, part, {run: outcome})
                 outcome = judge(run)
             _prove_live(runner, [run], "after")
+    _require_no_outage(run)
     run.finish(outcome)
+
+
+def _require_no_outage(run: EditRun) -> None:
+    """A harness looks at each shard, which may be too small to tell."""
+    if run.start.source != "harness":
+        return
+    for guardrail in (None, *run.record.frozen.guardrails):
+        by_arm: dict[str, list[Json]] = {}
+        for row in rows_of(run.record, run.start, guardrail):
+            by_arm.setdefault(row["arm"], []).append(row)
+        for arm, rows in by_arm.items():
+            if is_outage(rows):
+                raise InvalidRun(f"The harness reported an error on every task of {arm}, which is an outage.")
 
 
 def measure_guardrail(run: EditRun, needed: Needed) -> None:

@@ -1,5 +1,6 @@
 """The tasks of a frozen stage or guardrail, and how the record knows them."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -82,4 +83,16 @@ def too_few(stage: Stage, fresh: int, pool: int) -> str | None:
     return (
         f"Too few fresh tasks remain in {stage.set or stage.tasks}: {fresh} of {pool}, where the confirmation "
         f"plans {stage.limit} and needs half of that. A task is spent if it was measured or tuned on before. {remedy}"
+    )
+
+
+def too_few_groups(stage: Stage, tasks: Sequence[Planned | Task], alpha: float) -> str | None:
+    from editledger.statistics.sequential import design
+
+    groups, needed = len({task.group or task.id for task in tasks}), math.ceil(min(design(alpha).success) ** 2)
+    if groups >= needed:
+        return None
+    return (
+        f"The confirmation on {stage.tasks} has {groups} independent groups or tasks, and no edit could pass "
+        f"with fewer than {needed}. Give it more, or finer groups."
     )
