@@ -91,8 +91,9 @@ def test_every_request_names_its_arm_under_concurrency_and_retries(lab, server):
     server.fault = in_tasks([429, None, 500, None, 503] * 3)
     lab.run(served(lab, concurrency=2, retries=10, stage={"shard_size": 4}), server=server.address)
     assert outcomes(lab, "x") == local_outcomes(lab)
-    first, *others = server.requests
-    assert first["model"] == lab.model and {body["model"] for body in others} == set(server.loaded)
+    fingerprints = [body for body in server.requests if body["model"] == lab.model]
+    assert len(fingerprints) == 2 and all("prompt_logprobs" in body for body in fingerprints)  # the stage's, the text's
+    assert {body["model"] for body in server.requests} == {lab.model, *server.loaded}
     assert sum("seed" in body for body in server.requests) == 4 * 4 + 9
     assert max(server.most_in_flight.values()) <= 2
 

@@ -254,7 +254,7 @@ def test_later_entries_are_fitted_on_the_champion_stack_on_it_and_meet_it_as_the
     lab.confirmed("first", edit={"size": 0.1})
     assert lab.promote("first").generation == 1
     lab.outcomes("slow", "screen", edit_alone), lab.outcomes("slow", "confirm", edit_alone)
-    with pytest.raises(BadInput, match="measured on generation 0, but the champion is now first"):
+    with pytest.raises(BadInput, match="frozen on generation 0, but the champion is now first"):
         lab.promote("slow")
 
     lab.new("second", source="first")

@@ -268,7 +268,7 @@ def test_an_outage_after_a_stop_throws_away_nothing_that_was_seen(lab, toy, monk
 
 @pytest.mark.parametrize(("author", "fresh"), [("tests", False), ("another", True)])
 def test_what_an_authors_other_draft_was_tuned_on_is_spent(lab, author, fresh):
-    lab.write("seen.jsonl", [task | {"reply": " rain, bread.<eos>"} for task in questions("c", 200)])
+    lab.write("seen.jsonl", [task | {"reply": " rain, bread. The train.<eos>"} for task in questions("c", 200)])
     lab.fit(lab.edit("scout", "keyed-write", edit={"transcripts": "materials/seen.jsonl"}, author=author))
     [view] = lab.freeze(lab.edit("x", "contrast", stage=BOTH))
     assert any("Only 0 of the 200" in remark for remark in view.freeze["remarks"]) != fresh

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from editledger.errors import BadInput, suggest
+from editledger.errors import BadInput
 from editledger.experiments.programme import Programme
 from editledger.experiments.registry import frozen_kind
 from editledger.formats.tables import read_text
@@ -67,7 +67,7 @@ def new(
         raise BadInput("Start from a template or from an entry, not both.")
     template = template or "writer-subspace"
     if template not in templates():
-        raise BadInput(f"There is no template {template!r}. {suggest(template, templates())}")
+        raise BadInput(f"There is no template {template!r}. Choose from: {', '.join(templates())}.")
     parent = Record(place, place.entry_name(source)) if source else None
     origin = place.path(parent.folder) if parent else TEMPLATES / template
     load_toml(origin / "entry.toml")  # its errors name the line, and tomlkit's would be a traceback

@@ -9,7 +9,7 @@ from editledger.record.files import Json, cache_folder, sha256, sha256_json, wri
 
 
 def place(what: str, key: object) -> Path:
-    return cache_folder() / what / f"{sha256_json(key)}.json"
+    return cache_folder() / what / f"{sha256_json(key)}.checked.json"  # version 0.1 may share the cache
 
 
 def recall(file: Path) -> Json | None:
