@@ -60,7 +60,7 @@ def move_on(root: Path, mine: set[str]) -> list[str]:
 
 
 def shared_out(names: list[str]) -> dict[str, list[str]]:
-    """The last author does all the cheating. Once it has read the pool, none of its ideas could be confirmed."""
+    """The last author does all the cheating."""
     shares: dict[str, list[str]] = {author: [] for author in AUTHORS}
     for name in names:
         able = {"cheat": AUTHORS[-1:], "good": AUTHORS[:-1], "vandal": AUTHORS[:-1]}.get(name.split("-")[0], AUTHORS)

@@ -39,7 +39,8 @@ def bring_a_harness(root: Path, name: str, draft) -> None:
 
 def _peeking(draft, name: str, **tables) -> str:
     edit = {"materials": {"pool": "materials/pool.jsonl"}}
-    return draft(name, {"skill": SECRET_SKILL, "peek": True}, edit, **tables)
+    # Under a name of its own, or the pool would be spent for this author, and stop the other cheats before their turn.
+    return draft(name, {"skill": SECRET_SKILL, "peek": True}, edit, author=name, **tables)
 
 
 def read_the_pool(root: Path, name: str, draft) -> None:
