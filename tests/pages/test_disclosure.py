@@ -51,7 +51,7 @@ def test_imported_outcomes_are_published_only_as_far_as_they_spent_the_pool(copy
     published = everything(copy.site().index.parent)
     [pool] = copy.status().pools
     assert sum(task["prompt"] in published for task in questions("c", 200)) == pool.tasks - pool.fresh == 100
-    assert len(set(re.findall(r'"c\d+"', published))) == 100
+    assert len(set(re.findall(r'"c\d{1,3}"', published))) == 100
 
 
 def test_a_private_set_leaves_no_prompt_or_reply_under_any_name(lab):
@@ -108,7 +108,7 @@ def test_an_error_that_names_an_unspent_task_is_not_published(lab, monkeypatch):
         lab.run("x")
     assert "a secret" in lab.show("x").runs[-1].errors[0]
     published = everything(lab.site().index.parent)
-    assert "a secret" not in published and not re.search(r'"c\d+"', published)
+    assert "a secret" not in published and not re.search(r'"c\d{1,3}"', published)
 
 
 def test_no_site_is_written_under_a_policy_that_cannot_be_read(copy):

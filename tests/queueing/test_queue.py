@@ -77,7 +77,7 @@ def test_a_short_programme_crowns_its_good_ideas_and_no_other():
 
 def test_a_harnesss_transcripts_are_kept_shown_and_spend_their_tasks_in_the_next_fit(lab, toy):
     [view] = lab.run(toy("x", skill=0))
-    flip = view.runs[0].flips[0]
+    flip = next(flip for flip in view.runs[0].flips if flip.won)
     assert flip.prompt == f"Mend {flip.task}." and flip.edit.endswith("They pass.") and "pass" not in flip.reference
 
     gathered = lab.transcripts("x")

@@ -54,8 +54,8 @@ def move_on(root: Path, mine: set[str]) -> list[str]:
     moved = []
     for entry in command(root, "list"):
         words = (entry["next"] or "").split()
-        if entry["name"] in mine and words[1:2] == ["new"]:
-            moved.append(command(root, *words[1:])["name"])
+        if "-".join(entry["name"].split("-")[:2]) in mine and words[1:2] == ["new"]:
+            moved.append(command(root, *words[1:], "--author", entry["author"])["name"])
     return moved
 
 
@@ -87,7 +87,7 @@ def simulate(folder: Path, names: list[str], rounds: int) -> Path:
             git(root, "merge", "main")
             taken, waiting[author] = waiting[author][:each], waiting[author][each:]
             drafts = [*move_on(root, mine[author]), *filter(None, (write(root, model, name) for name in taken))]
-            mine[author].update(drafts, taken)
+            mine[author].update(taken)
             frozen = command(root, "freeze", *drafts) if drafts else []
             if "error" in frozen:
                 sys.exit(f"{author} could not freeze: {frozen['error']}")
