@@ -94,7 +94,7 @@ class _Queue:
             except LedgerError as error:  # frozen entries can run without it, and none is promoted
                 policy = replace(last_recorded(self.runtime.workspace), promote=False)
                 yield from self._once(Step("failed", [], reason=str(error)))
-            programme = Programme(self.runtime.workspace)
+            programme = Programme.whole(self.runtime.workspace)
             lines = waiting(programme)
             due = [line for line in lines if not line.reason and self._may_try(line.entry)]
             due = [line for line in due if line.stage or policy.promote]

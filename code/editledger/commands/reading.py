@@ -33,7 +33,7 @@ class Verification:
 
 def list_entries(*, workspace: Where = ".") -> list[Status]:
     """Every entry's state and verdict, as recorded."""
-    programme = Programme(Workspace.find(workspace))
+    programme = Programme.whole(Workspace.find(workspace))
     return [programme.status(record) for record in programme.ledger.values()]
 
 

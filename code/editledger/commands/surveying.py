@@ -56,7 +56,7 @@ class Survey:
 
 def status(*, workspace: Where = ".") -> Survey:
     """The policy, the champions, the queue, the fresh tasks, and a line for each entry."""
-    programme = Programme(Workspace.find(workspace))
+    programme = Programme.whole(Workspace.find(workspace))
     ledger = programme.ledger
     statuses = {name: programme.status(record) for name, record in ledger.items()}
     queue: dict[str, list[str]] = {}

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
-from editledger.errors import LedgerError
 from editledger.experiments.edit.evidence import guardrails_of
 from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.edit.tasks import guardrail_tasks, tasks_of_run
@@ -14,6 +13,7 @@ from editledger.experiments.privacy import Privacy
 from editledger.experiments.registry import frozen_entry
 from editledger.formats.tasks import Task
 from editledger.pages.evidence import Copy
+from editledger.record.audit import UNREADABLE
 from editledger.record.events import Event, Failure, Import, Measurement, Pretest, Result, Shard, Start, Tuning
 from editledger.record.files import Json, json_lines
 from editledger.record.log import Record
@@ -23,7 +23,6 @@ from editledger.record.view import Run, View
 _WITHHELD = "The message is not published, since it may tell of a private or unspent task."
 _NUMBERS = ("task", "arm", "sample", "seed", "solved", "unsolved", "log_probs", "behaviours", "document")
 """The fields of a row that hold no text of a prompt or a reply."""
-_DAMAGED = (LedgerError, LookupError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -74,14 +73,14 @@ class Disclosure:
         """By their paths in the workspace. A list of tasks, which has none, is under its name on the site."""
         found: dict[str, Copy] = {}
         for event in self._record.events:
-            with suppress(*_DAMAGED):
+            with suppress(*UNREADABLE):
                 if not self._quotes_a_secret(event):
                     found[event.path] = self._copy(event.path, self._record.workspace.path(event.path).read_bytes())
             if isinstance(event, Tuning) and event not in self._private_tuning:
                 found |= self._whole(event, event.files)
         for own in self._tasks:
             found |= self._observations(own)
-        with suppress(*_DAMAGED):
+        with suppress(*UNREADABLE):
             for name, copy in self._materials():
                 found[name] = copy
         return found
@@ -117,7 +116,7 @@ class Disclosure:
             for event in self._record.of_run(Measurement, start):
                 by_guardrail.setdefault(getattr(event, "guardrail", None), []).append(event)
             for guardrail, events in by_guardrail.items():
-                with suppress(*_DAMAGED):
+                with suppress(*UNREADABLE):
                     plan = guardrail_plan(self._record, guardrail) if guardrail else plan_of(self._record, start)
                     private = self._privacy.covers(self._file_of(start, guardrail), plan)
                     found.append(_Tasks(start, guardrail, plan, events, private))
@@ -137,7 +136,7 @@ class Disclosure:
     def _whole(self, event: Event, paths: Iterable[str]) -> dict[str, Copy]:
         found = {}
         for path in filter(self._is_data, paths):
-            with suppress(*_DAMAGED):
+            with suppress(*UNREADABLE):
                 found[path] = self._copy(path, self._record.file(event, path).read_bytes())
         return found
 
@@ -152,7 +151,7 @@ class Disclosure:
             if not own.private:
                 found |= self._whole(event, event.files)
             elif self._is_data(event.rows):
-                with suppress(*_DAMAGED):
+                with suppress(*UNREADABLE):
                     rows = self._record.rows(event, event.rows)
                     numbers = json_lines({key: row[key] for key in _NUMBERS if key in row} for row in rows)
                     found[event.rows] = self._copy(event.rows, numbers, "a private set, so without its replies")

@@ -17,7 +17,7 @@ from editledger.models.checkpoint import Checkpoint
 from editledger.models.locate import at_hand
 from editledger.models.tokens import Tokens
 from editledger.record.audit import changes
-from editledger.record.champions import CHAMPION_EVENTS, champions_of, current_generation
+from editledger.record.champions import CHAMPION_EVENTS, champions_of, current_generation, promotions
 from editledger.record.events import Freeze
 from editledger.record.files import sha256, sha256_file
 from editledger.record.log import Record, records
@@ -182,12 +182,12 @@ class Experiment(Generic[E]):
         generation = self.entry.base.generation
         if not generation:
             return []
-        ledger = records(self.workspace, CHAMPION_EVENTS)
-        names = champions_of(ledger, self.checkpoint.digest, generation)
+        promoted = promotions(records(self.workspace, CHAMPION_EVENTS))
+        names = champions_of(promoted, self.checkpoint.digest, generation)
         if len(names) > 1:
             raise CheckFailed(f"Generation {generation} has rival champions. See `editledger verify`.")
         if not names:
-            latest = current_generation(ledger, self.checkpoint.digest)
+            latest = current_generation(promoted, self.checkpoint.digest)
             raise BadInput(f"This base has no generation {generation}: its latest is {latest}. Change [base].")
         return [*self.other(names[0]).champions, names[0]]
 

@@ -10,8 +10,8 @@ from itertools import chain, count
 
 from editledger.errors import LedgerError, some
 from editledger.experiments import registry
-from editledger.record.audit import changes
-from editledger.record.champions import CHAMPION_EVENTS, promotions
+from editledger.record.audit import UNREADABLE, changes
+from editledger.record.champions import CHAMPION_EVENTS, Promotions, champions_of, current_generation, promotions
 from editledger.record.events import Freeze, PolicyChange, Promotion, Start
 from editledger.record.held_out import HELD_OUT_EVENTS, HeldOut, families
 from editledger.record.log import Ledger, Record, records
@@ -25,9 +25,6 @@ from editledger.record.status import STATUS_EVENTS, Progress, Status, progress, 
 from editledger.record.view import Attempts
 from editledger.record.workspace import Workspace
 
-_UNREADABLE = (LedgerError, LookupError, TypeError, ValueError)
-"""What a damaged record can raise. It is for `verify` to report."""
-
 
 class Programme:
     """The ledger as a whole: its policy, its champions, its families of near-duplicates and its fresh tasks."""
@@ -38,12 +35,17 @@ class Programme:
         self._given = ledger
         self._own_doubts: dict[str, list[str]] = {}
 
+    @classmethod
+    def whole(cls, workspace: Workspace) -> "Programme":
+        """For a command that asks about every entry, so that one reading of the ledger serves all its questions."""
+        return cls(workspace, records(workspace, STATUS_EVENTS))
+
     @cached_property
     def ledger(self) -> Ledger:
         return self._given or records(self.workspace, STATUS_EVENTS)
 
     @cached_property
-    def promotions(self) -> dict[tuple[str, int], list[Promotion]]:
+    def promotions(self) -> Promotions:
         return promotions(self._given or records(self.workspace, CHAMPION_EVENTS))
 
     @cached_property
@@ -73,14 +75,16 @@ class Programme:
         return replace(own, labels=labels, doubts=doubts, next=self._next(record, own))
 
     def _next(self, record: Record, own: Status) -> str | None:
-        obstacle = self.obstacle(record)
+        obstacle = self._obstacle(record, own)
         if obstacle:
             return self.moving_on(record) if obstacle == self.stale(record) else None
         return f"editledger promote {record.name}" if _is_candidate(own) else own.next
 
     def obstacle(self, record: Record) -> str | None:
         """Why it cannot, or need not, take the step that its own record calls for."""
-        own = progress(record)
+        return self._obstacle(record, progress(record))
+
+    def _obstacle(self, record: Record, own: Progress) -> str | None:
         if _is_candidate(own):
             try:
                 policy = self.policy
@@ -97,8 +101,8 @@ class Programme:
 
     def reigning(self, base: str) -> tuple[int, list[str]]:
         """The latest generation and its champion: more than one, if a merge has brought rivals."""
-        latest = max((generation for digest, generation in self.promotions if digest == base), default=0)
-        return latest, [event.header.entry for event in self.promotions.get((base, latest), [])]
+        latest = current_generation(self.promotions, base)
+        return latest, champions_of(self.promotions, base, latest)
 
     def stale(self, record: Record) -> str | None:
         """Why an entry that hopes to be champion no longer can."""
@@ -141,7 +145,7 @@ class Programme:
         def find() -> str | None:
             return registry.frozen_kind(record).shortage(record, registry.frozen_entry(record), self._held_out)
 
-        with suppress(*_UNREADABLE):
+        with suppress(*UNREADABLE):
             return remembered(self._question("shortage", record.name), [self._everything, self._pool_files], find)
         return None
 
@@ -166,7 +170,7 @@ class Programme:
             return ["is no champion in this ledger"]
         if record.withdrawn:
             return ["is withdrawn"]
-        rivals = {event.header.entry for event in self.promotions[promotion.base, promotion.generation]} - {name}
+        rivals = set(champions_of(self.promotions, promotion.base, promotion.generation)) - {name}
         spent = self._spent(record)
         return [
             f"has a rival for generation {promotion.generation}: {some(sorted(rivals))}" if rivals else None,
@@ -180,7 +184,7 @@ class Programme:
         def find() -> str:
             return some(task.id for task in self._held_out.double_use(record.name))
 
-        with suppress(*_UNREADABLE):
+        with suppress(*UNREADABLE):
             run = record.by_hash(Start, results(record)["confirm"].run)
             earlier = "".join(mark for time, mark in self._history if time <= run.time)
             return remembered(self._question("spent", record.name), earlier, find)
@@ -231,11 +235,11 @@ class Programme:
         readers: dict[str, Callable[[], list[Planned]]] = {}
         frozen = [record for record in self.ledger.values() if record.freeze]
         for record in sorted(frozen, key=lambda record: record.frozen.time):
-            with suppress(*_UNREADABLE):
+            with suppress(*UNREADABLE):
                 readers |= registry.frozen_kind(record).pools(record)
         pools = []
         for name, read in sorted(readers.items()):
-            with suppress(*_UNREADABLE):
+            with suppress(*UNREADABLE):
                 tasks = {task.content: task for task in read()}.values()
                 pools.append((name, len(tasks), len(tasks) - len(self._held_out.spent_by_anyone(tasks))))
         return pools

@@ -5,11 +5,15 @@ from collections import Counter
 from itertools import accumulate
 from typing import Any
 
+from editledger.errors import LedgerError
 from editledger.record.champions import promotions
 from editledger.record.events import Event, Failure, Freeze, Import, Placebos, Shard, Start
 from editledger.record.files import sha256
 from editledger.record.log import Ledger, Record
 from editledger.record.runs import ending, starts
+
+UNREADABLE = (LedgerError, LookupError, TypeError, ValueError)
+"""What a damaged record can raise. It is for `verify` to report."""
 
 
 def changes(record: Record) -> list[str]:

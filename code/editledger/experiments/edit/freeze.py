@@ -27,7 +27,7 @@ from editledger.experiments.kind import Resolved
 from editledger.formats.functions import load_function
 from editledger.formats.tasks import Task, read_tasks, settle
 from editledger.recipes.base import Fitted
-from editledger.record.champions import current_generation
+from editledger.record.champions import current_generation, promotions
 from editledger.record.events import Build, Freeze, PolicyChange, Pretest
 from editledger.record.held_out import HELD_OUT_EVENTS, HeldOut
 from editledger.record.log import Ledger, records
@@ -196,7 +196,7 @@ def _never_champion(
     if "confirm" not in freeze.stages:
         return []
     found = [outside_terms(experiment.name, freeze, policy)]
-    latest = current_generation(ledger, freeze.base["sha256"])
+    latest = current_generation(promotions(ledger), freeze.base["sha256"])
     if latest != len(freeze.champions):
         found.append(f"It is on generation {len(freeze.champions)}, and the champion is generation {latest}.")
     return [f"{obstacle} It can be measured, but not promoted." for obstacle in found if obstacle]
