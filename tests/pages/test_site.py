@@ -218,6 +218,10 @@ def test_the_index_filters_sorts_and_links_under_a_sub_path(page, site):
     def listed():
         return page.eval_on_selector_all("#entries tbody tr:visible", "rows => rows.map(row => row.dataset.name)")
 
+    def follow(link):
+        with page.expect_navigation():  # until it has loaded: leaving sooner would abort the request for its script
+            page.click(link)
+
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site.parent)) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         page.goto(f"http://127.0.0.1:{server.server_port}/{site.name}/")
@@ -236,7 +240,7 @@ def test_the_index_filters_sorts_and_links_under_a_sub_path(page, site):
         assert listed() == rising[::-1]
         page.fill("[name=search]", "ENTRY inval")
         assert listed() == ["invalid"] and page.inner_text("output") == "1 of 10"
-        page.click("#entries a:visible")
+        follow("#entries a:visible")
         assert page.inner_text(".verdict") == "invalid"
         for again in (page.go_back, page.reload):
             again()
@@ -244,6 +248,6 @@ def test_the_index_filters_sorts_and_links_under_a_sub_path(page, site):
         page.fill("[name=search]", "")
         assert listed() == rising[::-1]
         page.go_forward()
-        page.click("text=Ledger")
+        follow("text=Ledger")
         assert page.inner_text("h1") == "The ledger"
         server.shutdown()
