@@ -19,8 +19,9 @@ from editledger import BadInput, CheckFailed
 from editledger.adapters.build import build
 from editledger.adapters.checker import check
 from editledger.adapters.directions import Direction
-from editledger.adapters.factors import Factors, cosine, scaled, stack
+from editledger.adapters.factors import Factors, scaled, stack
 from editledger.adapters.lora import lora_files, read_lora
+from editledger.adapters.update import cosine
 from editledger.engine.score import log_probs
 from editledger.engine.start import start_engine
 from editledger.engine.updates import Updates

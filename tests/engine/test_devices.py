@@ -33,8 +33,8 @@ def spread(monkeypatch):
     """transformers reads the weights for the CPU, and accelerate's own hooks then place them as on real cards."""
     from_pretrained = loading._from_pretrained
 
-    def placed(checkpoint, dtype, devices):
-        model, report = from_pretrained(checkpoint, dtype, [torch.device("cpu")])
+    def placed(checkpoint, dtype, devices, rewritten):
+        model, report = from_pretrained(checkpoint, dtype, [torch.device("cpu")], rewritten)
         model.set_experts_implementation("eager")  # the grouped one calls kernels that the CPU lacks
         model.to(devices[0])
         if len(devices) > 1:

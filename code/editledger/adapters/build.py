@@ -1,7 +1,7 @@
 """The build: one pure function of directions, dose and the base's stored bytes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -72,11 +72,19 @@ def build_imported(adapter: Adapter, dose: Dose, checkpoint: Checkpoint) -> Arms
 
 
 def _scale(norms: dict[str, float], dose: Dose, checkpoint: Checkpoint) -> float:
-    """The one factor that brings matrices with these norms to the dose."""
+    return scale_to(
+        dose,
+        lambda: math.sqrt(math.fsum(norm * norm for norm in norms.values())) / checkpoint.network_norm,
+        lambda: max(norm / checkpoint.norm(path) for path, norm in norms.items()),
+    )
+
+
+def scale_to(dose: Dose, size: Callable[[], float], largest: Callable[[], float]) -> float:
+    """The one factor that brings an update to the dose."""
     if dose.size is not None:
-        wanted, now = dose.size, math.sqrt(math.fsum(n * n for n in norms.values())) / checkpoint.network_norm
+        wanted, now = dose.size, size()
     elif dose.largest is not None:
-        wanted, now = dose.largest, max(norm / checkpoint.norm(path) for path, norm in norms.items())
+        wanted, now = dose.largest, largest()
     else:
         return abs(dose.gain)
     if not wanted or not dose.gain:

@@ -25,19 +25,8 @@ def check(arms: Arms, directions: Directions, dose: Dose, checkpoint: Checkpoint
             if not (np.isfinite(factors.a).all() and np.isfinite(factors.b).all()):
                 raise CheckFailed(f"The {arm} holds values that are not finite in {path}.")
         change = {path: f.norm / checkpoint.norm(path) if f.norm else 0.0 for path, f in adapter.items()}
-        largest = max(change, key=change.__getitem__)
-        figures: Json = {
-            "matrices": len(adapter),
-            "changed": sum(value > 0 for value in change.values()),
-            "rank": max(factors.rank for factors in adapter.values()),
-            "size": norm(adapter) / checkpoint.network_norm,
-            "largest": change[largest],
-            "change": [float(f"{value:.6g}") for value in change.values()],
-        }
-        figures["line"] = (
-            "{changed} of {matrices} matrices changed, rank {rank}, all finite, "
-            "size {size:.6%}, largest {largest:.6%}".format(**figures)
-        ) + f" at {largest}"
+        rank = max(factors.rank for factors in adapter.values())
+        figures = described(change, norm(adapter) / checkpoint.network_norm, rank)
         if arm == EDIT:
             _check_dose(figures, dose)
         elif Arm(arm).role == "placebo":
@@ -46,6 +35,23 @@ def check(arms: Arms, directions: Directions, dose: Dose, checkpoint: Checkpoint
             figures["line"] += _check_control(arm, adapter, arms[EDIT], directions)
         report[arm] = figures
     return report
+
+
+def described(change: dict[str, float], size: float, rank: int) -> Json:
+    """From each matrix's |dW| / |W|."""
+    largest = max(change, key=change.__getitem__)
+    changed = sum(value > 0 for value in change.values())
+    form = f"rank {rank}" if rank else "a whole model"
+    return {
+        "matrices": len(change),
+        "changed": changed,
+        "rank": rank,
+        "size": size,
+        "largest": change[largest],
+        "change": [float(f"{value:.6g}") for value in change.values()],
+        "line": f"{changed} of {len(change)} matrices changed, {form}, all finite, "
+        f"size {size:.6%}, largest {change[largest]:.6%} at {largest}",
+    }
 
 
 def _check_dose(figures: Json, dose: Dose) -> None:

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
 from editledger.models import exact
 from editledger.models.stored import Array, to_bfloat16
 
-_SKETCH = 64
 _CLOSE_ENOUGH = 2e-5
 """Of a squared norm, so a tenth of the 1e-4 that the checker allows a norm."""
 
@@ -105,23 +104,3 @@ def stack(adapters: Iterable[Adapter]) -> Adapter:
 
 def norm(adapter: Adapter) -> float:
     return math.sqrt(math.fsum(factors.norm * factors.norm for factors in adapter.values()))
-
-
-def cosine(x: Adapter, y: Adapter) -> float:
-    lengths = norm(x) * norm(y)
-    return math.fsum(x[path].dot(y[path]) for path in x.keys() & y.keys()) / lengths if lengths else 0.0
-
-
-def sketch(adapter: Adapter) -> list[int]:
-    """64 random projections, whose cosine tells which earlier edits are worth reading for an exact one."""
-    total = np.zeros(_SKETCH)
-    for path, f in adapter.items():
-        left = _probes("out", len(f.b)) @ f.b.astype(np.float32)
-        right = _probes("in", f.a.shape[1]) @ f.a.astype(np.float32).T
-        total += np.sign(exact.draw_normal(path, 1, _SKETCH)[0]) * (left * right).sum(1)
-    return [round(value) for value in 1000 * total / (np.linalg.norm(total) or 1)]
-
-
-@cache
-def _probes(side: str, size: int) -> Array:
-    return exact.draw_normal(side, _SKETCH, size).astype(np.float32)

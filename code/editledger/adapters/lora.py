@@ -20,6 +20,7 @@ CONFIG = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"
 
 _KEY = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_([AB])(?:\.\w+)?\.weight")
+_MERGE = 'Merge it into the base, save that model, and judge it with recipe = "checkpoint".'
 _NOT_PLAIN = {
     "use_dora": "DoRA rescales the rows of the base",
     "modules_to_save": "it replaces whole modules",
@@ -104,7 +105,7 @@ def plain_config(folder: Path) -> Json:
     if re.match("pissa|olora|corda|loftq|lora_ga", start):
         reasons.append(f"its initialiser, {start}, rewrote the base")
     if reasons:
-        raise BadInput(f"The adapter {folder.name} is not a plain low-rank update: {reasons[0]}.")
+        raise BadInput(f"The adapter {folder.name} is not a plain low-rank update: {reasons[0]}. {_MERGE}")
     return config
 
 
@@ -120,7 +121,7 @@ def read_lora(folder: Path, checkpoint: Checkpoint) -> Adapter:
         elif not _is_the_bases_own(key, values, checkpoint):
             raise BadInput(
                 f"The adapter {folder.name} holds {key}, which is neither a LoRA factor of a linear matrix nor an "
-                "unchanged copy of the base's head or embeddings."
+                f"unchanged copy of the base's head or embeddings. {_MERGE}"
             )
 
     adapter: Adapter = {}
@@ -133,7 +134,9 @@ def read_lora(folder: Path, checkpoint: Checkpoint) -> Adapter:
         path = HEAD if written.endswith(HEAD) else checkpoint.architecture.own_path(written)
         if path is None:
             if b.any():
-                raise BadInput(f"The adapter {folder.name} changes {written}, which lies outside the text decoder.")
+                raise BadInput(
+                    f"The adapter {folder.name} changes {written}, which lies outside the text decoder. {_MERGE}"
+                )
             continue  # a tower that training on text left untouched
         rank = _patterned(config, "rank_pattern", "r", written)
         if path != "lm_head" and path not in checkpoint.block_weights:
@@ -143,7 +146,7 @@ def read_lora(folder: Path, checkpoint: Checkpoint) -> Adapter:
             if joined is None:
                 raise BadInput(
                     f"The adapter {folder.name} gives each expert of {path} its own lora_B, so it is not one "
-                    "low-rank update. Merge it into a base, or use its other matrices alone."
+                    f"low-rank update. {_MERGE}"
                 )
             a, b = joined
         out, width = checkpoint.matrix(path).shape

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from editledger.adapters.factors import Adapter, Factors
+from editledger.adapters.whole_models import WholeModel
 from editledger.errors import BadInput
 from editledger.models.architectures import HEAD, is_experts
 from editledger.models.checkpoint import INDEX, SETTINGS, Checkpoint
@@ -57,30 +58,47 @@ def write_merged(checkpoint: Checkpoint, adapter: Adapter, dtype: str, folder: P
     tensors = {name: _unchanged(checkpoint, name, dtype) for name in _weight_names(checkpoint)}
     config = {key: value for key, value in checkpoint.config.items() if key != "quantization_config"}
     for path, factors in adapter.items():
-        name = checkpoint.block_weights[path] if path != HEAD else _head_name(tensors)
+        name = checkpoint.block_weights[path] if path != HEAD else checkpoint.head_name or "lm_head.weight"
         transposed = checkpoint.architecture.transposed and path != HEAD
         tensors[name] = _rewritten(name, checkpoint.matrix(path), factors, edited_dtype, transposed)
     settings: Json = {"dtype": edited_dtype}
     if HEAD in adapter:  # the embeddings keep their own weights
         settings["tie_word_embeddings"] = False
 
-    _write_shards(list(tensors.values()), folder)
-    for name in SETTINGS:
-        if (checkpoint.folder / name).is_file():
-            shutil.copyfile(checkpoint.folder / name, folder / name)
-    (folder / "config.json").write_bytes(json_bytes(_with_settings(config, settings)))
+    _write_model(list(tensors.values()), checkpoint, _with_settings(config, settings), folder)
     return Merged(edited_dtype, survival[edited_dtype], survival["bfloat16"])
+
+
+def write_whole(model: WholeModel, dtype: str, folder: Path) -> None:
+    """With the weights that were measured, and the base's tokenizer, which every arm was run with."""
+    tuned = model.vector.tuned
+    tensors = {name: _unchanged(tuned, name, dtype) for name in tuned.tensors}
+    for name in model.rewritten:
+        shape = tuned.tensors[name].shape
+        tensors[name] = _Tensor(name, _CODES[dtype], shape, _size(shape, dtype), partial(_computed, model, name, dtype))
+    _write_model(list(tensors.values()), model.vector.base, _with_settings(tuned.config, {"dtype": dtype}), folder)
+
+
+def _computed(model: WholeModel, name: str, dtype: str) -> Iterator[bytes]:
+    yield _as_stored(model.weight(name), dtype).tobytes()
+
+
+def _size(shape: Sequence[int], dtype: str) -> int:
+    return math.prod(shape) * (4 if dtype == "float32" else 2)
+
+
+def _write_model(tensors: list[_Tensor], base: Checkpoint, config: Json, folder: Path) -> None:
+    _write_shards(tensors, folder)
+    for name in SETTINGS:
+        if (base.folder / name).is_file():
+            shutil.copyfile(base.folder / name, folder / name)
+    (folder / "config.json").write_bytes(json_bytes(config))
 
 
 def _with_settings(config: Json, settings: Json) -> Json:
     """In each part of a multimodal model too."""
     parts = {key: _with_settings(own, settings) for key, own in config.items() if key in _PARTS and own}
     return {key: value for key, value in config.items() if key != "torch_dtype"} | parts | settings
-
-
-def _head_name(tensors: dict[str, _Tensor]) -> str:
-    heads = (name for name in tensors if name.endswith(("lm_head.weight", "embed_out.weight")))
-    return next(heads, "lm_head.weight")
 
 
 def _weight_names(checkpoint: Checkpoint) -> list[str]:
@@ -122,7 +140,7 @@ def _rewritten(name: str, matrix: Matrix, factors: Factors | None, dtype: str, t
             yield _as_stored(values, dtype).tobytes()
 
     shape = matrix.shape[::-1] if transposed else matrix.shape
-    return _Tensor(name, _CODES[dtype], shape, math.prod(shape) * (4 if dtype == "float32" else 2), pieces)
+    return _Tensor(name, _CODES[dtype], shape, _size(shape, dtype), pieces)
 
 
 def _update(factors: Factors, rows: slice) -> Array:

@@ -120,6 +120,8 @@ def _onto_the_programme(programme: Programme, document: Any, parent: Record | No
         document["stage"] = stages
     digest = parent.freeze.base["sha256"] if parent and parent.freeze else _champions_base(programme, base)
     generation, _ = programme.reigning(digest)
+    if document["edit"].get("recipe") == "checkpoint":  # a whole model stacks on nothing
+        generation = 0
     if generation or "generation" in base:
         base["generation"] = generation
 

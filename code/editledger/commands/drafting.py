@@ -34,7 +34,9 @@ def fit(entry: str, *, workspace: Where = ".", device: str | None = None, progre
         experiment.require_draft("fit")
         event = ensure_fit(as_edit(experiment))
     if not event:
-        raise BadInput(f"{experiment.name} imports an adapter, which needs no fit. Build or freeze it.")
+        raise BadInput(
+            f"{experiment.name} takes an edit that was made elsewhere, and needs no fit. Build or freeze it."
+        )
     return Fitted(experiment.name, event.directions, event.matrices, event.diagnostics)
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
-from editledger.adapters.factors import Adapter, stack
+from editledger.adapters.factors import Adapter
 from editledger.adapters.lora import lora_files, write_folder
-from editledger.adapters.merged import Merged, write_merged
+from editledger.adapters.merged import Merged, write_merged, write_whole
+from editledger.adapters.update import Update, low_rank, on_top
+from editledger.adapters.whole_models import WholeModel
 from editledger.errors import BadInput, suggest
 from editledger.experiments.edit import as_edit
 from editledger.experiments.edit.adapters import build_of, champion, stored_solution
@@ -70,9 +72,9 @@ def export(
         if new.exists() and not (format == "peft" and new.is_dir() and not any(new.iterdir())):
             raise BadInput(f"{new} exists already. Name a new {'folder' if format == 'peft' else 'file'}.")
 
-    adapter = stack([{} if alone else champion(experiment), any_adapters(experiment, [Arm(arm)])[arm]])
-    form = "merged" if merged else format
-    hashes, rounding = _write(experiment, adapter, form, path)
+    update = on_top({} if alone else champion(experiment), any_adapters(experiment, [Arm(arm)])[arm])
+    form = "merged" if merged or (isinstance(update, WholeModel) and format == "peft") else format
+    hashes, rounding = _write(experiment, update, form, path)
     told = view(experiment.record, [])
     champions = [] if alone else experiment.champions
     facts = _facts(experiment.champions, alone, rounding)
@@ -83,22 +85,23 @@ def export(
     return Exported(experiment.name, str(out), digest, champions, told.doubts, str(card), rounding)
 
 
-def _write(
-    experiment: Experiment[Any], adapter: Adapter, form: str, path: Path
-) -> tuple[dict[str, str], Merged | None]:
+def _write(experiment: Experiment[Any], update: Update, form: str, path: Path) -> tuple[dict[str, str], Merged | None]:
     """Returns each file's hash."""
     if _LIBRARIES[form] == "gguf":
         from editledger.adapters.gguf import gguf_bytes
 
+        adapter = low_rank(update)
         data = gguf_bytes(adapter, experiment.checkpoint) if form == "gguf" else _as_vectors(experiment, adapter)
         write_atomic(path, data)
         return {path.name: sha256(data)}, None
     rounding = None
     with _whole_or_not_at_all(path) as folder:
-        if form == "merged":
-            rounding = write_merged(experiment.checkpoint, adapter, experiment.base.dtype, folder)
+        if isinstance(update, WholeModel):
+            write_whole(update, experiment.base.dtype, folder)
+        elif form == "merged":
+            rounding = write_merged(experiment.checkpoint, update, experiment.base.dtype, folder)
         else:
-            write_folder(folder, lora_files(adapter, experiment.model_name, experiment.checkpoint))
+            write_folder(folder, lora_files(update, experiment.model_name, experiment.checkpoint))
     return {file.name: sha256_file(file) for file in sorted(path.iterdir())}, rounding
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from editledger.adapters.update import all_low_rank
 from editledger.errors import BadInput
 from editledger.execution.adapter_cache import AdapterCache
 from editledger.execution.outcomes import check_prompts
@@ -44,8 +45,12 @@ def server_command(
             placebos = dict.fromkeys(own.placebo_arms, trial.increments[EDIT.in_batch(experiment.name)])
         else:
             placebos = {Arm(arm): placebo for arm, placebo in any_adapters(experiment, own.placebo_arms).items()}
-        increments = trial.increments | {arm.in_batch(experiment.name): placebo for arm, placebo in placebos.items()}
-        caches.append(AdapterCache(experiment.checkpoint, experiment.model_name, trial.champion, increments))
+        increments = dict(trial.increments) | {
+            arm.in_batch(experiment.name): placebo for arm, placebo in placebos.items()
+        }
+        caches.append(
+            AdapterCache(experiment.checkpoint, experiment.model_name, trial.champion, all_low_rank(increments))
+        )
         stages.append(own)
     servers = [own.server for own in stages if own.server]
     if len({server.kind for server in servers}) != 1 or len({cache.checkpoint.digest for cache in caches}) != 1:

@@ -56,6 +56,8 @@ class Engine:
         self.devices = list(dict.fromkeys([self.device, *(own.device for own in model.parameters())]))
         self._batch_divisor = 1
         self._linear_experts: set[str] = set()
+        self.beside: tuple[object, Engine] | None = None
+        """The whole model that ran last as an arm on this base, with what identifies it."""
 
         layers = len(self.blocks)
         self.layer_types: list[str] = getattr(self.config, "layer_types", None) or ["full_attention"] * layers

@@ -99,13 +99,23 @@ def finite(values: Array) -> Array:
 
 def log_probs(engine: Engine, updates: Updates, continued: Sequence[tuple[Ids, int]]) -> list[Array]:
     """For each sequence and start, its tokens' log-probabilities from there on, as [arms, tokens]."""
+    return by_sequence(token_log_probs(updates, continued), continued)
+
+
+def by_sequence(values: Array, continued: Sequence[tuple[Ids, int]]) -> list[Array]:
+    return np.split(values, np.cumsum([len(tokens) - start for tokens, start in continued])[:-1], axis=1)
+
+
+def token_log_probs(updates: Updates, continued: Sequence[tuple[Ids, int]]) -> Array:
+    """The same, with all sequences end to end."""
+    engine = updates.engine
     positions = [range(start - 1, len(tokens) - 1) for tokens, start in continued]
     targets = np.array([token for tokens, start in continued for token in tokens[start:]], np.int64)
     values = np.empty((updates.arms, len(targets)))
     for visit in visits(engine, [tokens for tokens, _ in continued], positions):
         for arm, hidden in enumerate(final_states(visit, updates)):
             values[arm, visit.points] = picked(engine, hidden, visit.rows, targets[visit.points], updates, arm)
-    return np.split(values, np.cumsum([len(at) for at in positions])[:-1], axis=1)
+    return values
 
 
 def activations(

@@ -1,9 +1,12 @@
 """Load a base, and prove the fast path against stock transformers before trusting it."""
 
 import gc
+from collections.abc import Callable
+from functools import partial
 
 import torch
 
+from editledger.adapters.whole_models import WholeModel
 from editledger.engine import attention
 from editledger.engine.core import Engine
 from editledger.engine.probe import Probe
@@ -19,11 +22,28 @@ from editledger.record.files import Json
 
 
 def start_engine(checkpoint: Checkpoint, dtype: str, device: str | None = None) -> Engine:
+    return _started(lambda: Engine(load_model(checkpoint, dtype, device), checkpoint, Tokens(checkpoint)))
+
+
+def start_beside(base: Engine, model: WholeModel) -> Engine:
+    """With the base's dtype, devices and tokenizer. One whole model is held at a time."""
+    tuned, devices = model.vector.tuned, ",".join(map(str, base.devices))
+    rewritten = {name: partial(model.weight, name) for name in model.rewritten}
+    if not base.beside or base.beside[0] != model.settings:
+        base.beside = None
+        gc.collect()
+        engine = _started(lambda: Engine(load_model(tuned, _dtype(base), devices, rewritten), tuned, base.tokens))
+        base.beside = model.settings, engine
+    base.beside[1].tokens = base.tokens
+    return base.beside[1]
+
+
+def _started(load: Callable[[], Engine]) -> Engine:
     """The token tree with tuned kernels if it agrees with stock transformers, and otherwise stock transformers."""
     try:
         # Not inference mode: weights that were packed in it could serve no backward pass.
-        with torch.no_grad(), attention.chosen_kernels():
-            return _start(checkpoint, dtype, device)
+        with torch.inference_mode(False), torch.no_grad(), attention.chosen_kernels():
+            return _start(load)
     except (MemoryError, RuntimeError) as error:
         if not ran_out(error):
             raise
@@ -34,12 +54,15 @@ def describe(engine: Engine) -> Json:
     """For the record: where and how the base runs."""
     names = [torch.cuda.get_device_name(own) if own.type == "cuda" else own.type for own in engine.devices]
     path = f"plain batches, since {engine.plain}" if engine.plain else "token tree"
-    dtype = str(engine.dtype).removeprefix("torch.")
-    return {"device": " + ".join(names), "dtype": dtype, "engine": path} | engine.checkpoint.ignored_decoding
+    return {"device": " + ".join(names), "dtype": _dtype(engine), "engine": path} | engine.checkpoint.ignored_decoding
 
 
-def _start(checkpoint: Checkpoint, dtype: str, device: str | None) -> Engine:
-    engine, probe = _stock(checkpoint, dtype, device)
+def _dtype(engine: Engine) -> str:
+    return str(engine.dtype).removeprefix("torch.")
+
+
+def _start(load: Callable[[], Engine]) -> Engine:
+    engine, probe = _stock(load())
     engine.plain = obstacle(engine)
     if engine.plain:
         probe.choose_plain_ways(engine, fused=_has_fused_attention(engine))
@@ -51,14 +74,13 @@ def _start(checkpoint: Checkpoint, dtype: str, device: str | None) -> Engine:
         return engine
     del engine  # tuning has let go of the stock weights, and the fault may lie in it
     gc.collect()
-    engine, probe = _stock(checkpoint, dtype, device)
+    engine, probe = _stock(load())
     engine.plain = disagreement
     probe.choose_plain_ways(engine, fused=False)
     return engine
 
 
-def _stock(checkpoint: Checkpoint, dtype: str, device: str | None) -> tuple[Engine, Probe]:
-    engine = Engine(load_model(checkpoint, dtype, device), checkpoint, Tokens(checkpoint))
+def _stock(engine: Engine) -> tuple[Engine, Probe]:
     try:
         probe = Probe(engine)
         reason = probe.unusable(engine)
@@ -69,7 +91,7 @@ def _stock(checkpoint: Checkpoint, dtype: str, device: str | None) -> tuple[Engi
             raise
         reason = f"its forward pass fails on plain text ({gist(error)})"
     if reason:
-        raise unsupported(checkpoint, reason)
+        raise unsupported(engine.checkpoint, reason)
     return engine, probe
 
 

@@ -26,6 +26,7 @@ class Updates:
         apart: Collection[int] = (),
     ) -> None:
         adapters = [stack([champion, increment]) for increment in increments] if champion else increments
+        self.engine = engine
         self.arms = len(adapters)
         self.apart = apart
         self.fork = len(engine.blocks)

@@ -9,6 +9,7 @@ from editledger.errors import InvalidRun
 from editledger.execution.fingerprint import keep_fingerprint
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.locate import locate
+from editledger.models.task_vector import TaskVector
 from editledger.models.tokens import Tokens
 from editledger.schema.base import Base
 
@@ -24,12 +25,14 @@ class BaseCache:
         self.device = device
         self._tell = tell
         self._checkpoints: dict[object, Checkpoint] = {}
+        self._vectors: dict[object, TaskVector] = {}
         self._tokens: dict[object, Tokens] = {}
         self._engines: dict[object, Engine] = {}
 
     def reopen(self) -> None:
         """Look at the disk again. A loaded base is kept for as long as its hashes are the same."""
         self._checkpoints.clear()
+        self._vectors.clear()
 
     def checkpoint(self, base: Base) -> Checkpoint:
         key = base.model, base.revision, base.dtype, base.quantize
@@ -37,6 +40,12 @@ class BaseCache:
             self._tell("Reading the base")
             self._checkpoints[key] = locate(base, self.root)
         return self._checkpoints[key]
+
+    def task_vector(self, base: Base, tuned: Base) -> TaskVector:
+        pair = self.checkpoint(base), self.checkpoint(tuned)
+        if pair not in self._vectors:
+            self._vectors[pair] = TaskVector(*pair, tuned)
+        return self._vectors[pair]
 
     def tokens(self, base: Base) -> Tokens:
         checkpoint = self.checkpoint(base)

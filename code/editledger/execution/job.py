@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from editledger.adapters.update import Update, all_low_rank
+from editledger.adapters.whole_models import WholeModel, require_pinned
 from editledger.errors import BadInput
 from editledger.execution.adapter_cache import AdapterCache
 from editledger.execution.base_cache import BaseCache
@@ -43,7 +45,13 @@ def require_address(address: str | None) -> str:
 @contextmanager
 def runner_here(job: Job, bases: BaseCache, home: Path, address: str | None) -> Iterator[Runner]:
     trial = job.trial
-    adapters = AdapterCache(bases.checkpoint(job.base), job.model, trial.champion, trial.increments)
+    if not (trial.stage.server or job.harness):
+        from editledger.execution.local import Local
+
+        increments = {arm: _found_here(update, job.base, bases) for arm, update in trial.increments.items()}
+        yield InProcess(Local(bases.engine(job.base), trial.champion, increments), trial)
+        return
+    adapters = AdapterCache(bases.checkpoint(job.base), job.model, trial.champion, all_low_rank(trial.increments))
     with ExitStack() as held:
         server = None
         if trial.stage.server:
@@ -53,7 +61,12 @@ def runner_here(job: Job, bases: BaseCache, home: Path, address: str | None) -> 
             yield Proven(Harnessed(job.harness, job.files, trial, adapters, server, home, in_place=home == bases.root))
         elif server:
             yield Proven(InProcess(server, trial))
-        else:
-            from editledger.execution.local import Local
 
-            yield InProcess(Local(bases.engine(job.base), trial.champion, trial.increments), trial)
+
+def _found_here(update: Update, base: Base, bases: BaseCache) -> Update:
+    """A worker finds a checkpoint for itself, as it does the base."""
+    if not isinstance(update, WholeModel):
+        return update
+    vector = bases.task_vector(base, update.vector.source)
+    require_pinned(vector, update.vector.tuned.digest)
+    return replace(update, vector=vector)

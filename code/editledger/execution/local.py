@@ -1,13 +1,16 @@
 """All arms over one base loaded in this process."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from editledger.adapters.factors import Adapter, norm
+from editledger.adapters.factors import Adapter
+from editledger.adapters.update import Update, norm
 from editledger.engine.core import Engine
 from editledger.engine.decode import decode
-from editledger.engine.score import log_probs
+from editledger.engine.lineup import Lineup
+from editledger.engine.score import by_sequence, token_log_probs
 from editledger.engine.start import describe
 from editledger.engine.updates import Updates
 from editledger.errors import InvalidRun
@@ -22,17 +25,17 @@ from editledger.schema.arms import SECOND_REFERENCE
 class Local:
     """Generates and scores under each arm on an engine, and proves that each arm moves it."""
 
-    def __init__(self, engine: Engine, champion: Adapter, increments: dict[str, Adapter]) -> None:
+    def __init__(self, engine: Engine, champion: Adapter, increments: Mapping[str, Update]) -> None:
         self.engine, self.tokens = engine, engine.tokens
         self._champion, self._increments = champion, increments
-        self._held: tuple[list[str], Updates] | None = None
+        self._held: tuple[list[str], Lineup] | None = None
 
-    def _updates(self, arms: Sequence[str]) -> Updates:
+    def _lineup(self, arms: Sequence[str]) -> Lineup:
         if not self._held or self._held[0] != list(arms):
             # The second reference shares nothing with the first, or their agreement would prove nothing.
             apart = [i for i, arm in enumerate(arms) if arm == SECOND_REFERENCE]
             increments = [self._increments[arm] for arm in arms]
-            self._held = list(arms), Updates(self.engine, increments, self._champion, apart)
+            self._held = list(arms), Lineup(self.engine, increments, self._champion, apart)
         return self._held[1]
 
     def describe(self) -> Json:
@@ -50,7 +53,12 @@ class Local:
         return proof
 
     def generate(self, arms: Sequence[str], requests: Sequence[Request], temperature: float) -> list[list[Ids]]:
-        return self.engine.within_memory(lambda: decode(self.engine, self._updates(arms), requests, temperature))
+        def by_arm(updates: Updates, group: list[int]) -> list[tuple[Ids, ...]]:
+            own = [replace(one, seeds=[one.seeds[arm] for arm in group]) if temperature else one for one in requests]
+            return list(zip(*decode(updates.engine, updates, own, temperature), strict=True))
+
+        return list(map(list, zip(*self._lineup(arms).each(by_arm), strict=True)))
 
     def score(self, arms: Sequence[str], continued: Sequence[tuple[Ids, int]]) -> list[Array]:
-        return self.engine.within_memory(lambda: log_probs(self.engine, self._updates(arms), continued))
+        by_arm = self._lineup(arms).each(lambda updates, _: list(token_log_probs(updates, continued)))
+        return by_sequence(np.stack(by_arm), continued)

@@ -1,8 +1,10 @@
 """One stage of one batch: all that a process needs in order to run its shards."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from editledger.adapters.factors import Adapter
+from editledger.adapters.update import Update
 from editledger.formats.tasks import Task
 from editledger.record.files import sha256
 from editledger.schema.arms import Arm
@@ -16,7 +18,7 @@ class Trial:
 
     stage: Stage
     champion: Adapter
-    increments: dict[str, Adapter]
+    increments: Mapping[str, Update]
     """By arm: reference, reference2, then edit@ENTRY, control1@ENTRY and so on for each entry of the batch."""
     protocol: Protocol
     scorer_source: bytes | None = None

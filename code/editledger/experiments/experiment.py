@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, cast
 
 from editledger.errors import BadInput, CheckFailed
@@ -14,7 +14,7 @@ from editledger.experiments.runtime import Runtime
 from editledger.fitting.sources import Finding
 from editledger.formats.toml import read_toml
 from editledger.models.checkpoint import Checkpoint
-from editledger.models.locate import at_hand
+from editledger.models.locate import at_hand, shareable
 from editledger.models.tokens import Tokens
 from editledger.record.audit import changes
 from editledger.record.champions import CHAMPION_EVENTS, champions_of, current_generation, promotions
@@ -127,9 +127,7 @@ class Experiment(Generic[E]):
 
     @property
     def model_name(self) -> str:
-        model = self.entry.base.model
-        absolute = model.startswith("~") or PurePosixPath(model).is_absolute() or PureWindowsPath(model).is_absolute()
-        return PureWindowsPath(model).name if absolute else model
+        return shareable(self.entry.base.model)
 
     @cached_property
     def checkpoint(self) -> Checkpoint:

@@ -155,6 +155,11 @@ class Architecture:
             return None
         return self._path(int(match[2]), self._renamed(match[3]))
 
+    def bare_name(self, name: str) -> str:
+        """A tensor's name without the wrappers in which programs that save the same model differ."""
+        parts = (self.own_path(name) or name).split(".")
+        return ".".join(part for part in parts if part not in _WRAPPERS)
+
     def _path(self, layer: int, part: str) -> str:
         return f"{self.blocks}.{layer}.{part}"
 

@@ -85,7 +85,7 @@ class Checkpoint:
 
     def matrix(self, path: str) -> Matrix:
         architecture = self.architecture
-        if path == HEAD and (name := self._named(_HEADS) or self._named(EMBEDDINGS)):
+        if path == HEAD and (name := self.head_name or self.embeddings_name):
             return open_matrix(name, self.tensors, False)
         if path not in self.block_weights:
             raise BadInput(f"This {architecture.model_type} base has no linear matrix {path}.")
@@ -93,10 +93,18 @@ class Checkpoint:
             return open_experts(architecture.matrices[path], self.tensors, architecture.family.experts_transposed)
         return open_matrix(self.block_weights[path], self.tensors, architecture.transposed)
 
+    @cached_property
+    def head_name(self) -> str | None:
+        """None where the head is tied to the embeddings, and stored only as those."""
+        return self._named(_HEADS)
+
+    @cached_property
+    def embeddings_name(self) -> str | None:
+        return self._named(EMBEDDINGS)
+
     @property
     def embeddings(self) -> Stored | None:
-        name = self._named(EMBEDDINGS)
-        return self.tensors[name] if name else None
+        return self.tensors.get(self.embeddings_name or "")
 
     def _named(self, modules: Iterable[str]) -> str | None:
         names = (name for module in modules for name in self.tensors if f".{name}".endswith(f".{module}.weight"))
@@ -189,6 +197,10 @@ def weight_files(folder: Path) -> list[Path]:
     if not (folder / INDEX).is_file():
         raise BadInput(f"The model {folder.name} has no model.safetensors. Pickled weights are never loaded.")
     return [folder / name for name in shard_names(folder / INDEX)]
+
+
+def tokenizer_files(folder: Path) -> list[Path]:
+    return [folder / name for name in ("tokenizer.json", "tokenizer.model", "vocab.json") if (folder / name).is_file()]
 
 
 def shard_names(index: Path) -> list[str]:

@@ -3,11 +3,12 @@
 import gc
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from transformers.utils.logging import set_tqdm_hook
 
 from editledger.errors import BadInput, Unfinished, some
@@ -27,6 +28,10 @@ from editledger.models.skeleton import (
     unsupported,
 )
 from editledger.models.skeleton import model_config as model_config
+from editledger.models.stored import Array, in_parallel
+
+Rewritten = Mapping[str, Callable[[], Array]]
+"""By their stored names, weights that take the place of a checkpoint's own."""
 
 
 def choose_device(wanted: str | None) -> torch.device:
@@ -57,7 +62,9 @@ def _without_progress_bars() -> Iterator[None]:
         set_tqdm_hook(before)
 
 
-def load_model(checkpoint: Checkpoint, dtype: str, device: str | torch.device | None = None) -> Any:
+def load_model(
+    checkpoint: Checkpoint, dtype: str, device: str | torch.device | None = None, rewritten: Rewritten | None = None
+) -> Any:
     """Stock transformers with eager attention, the one that every architecture defines itself by."""
     refuse_family(checkpoint)
     weights = weight_bytes(checkpoint, dtype)
@@ -68,7 +75,7 @@ def load_model(checkpoint: Checkpoint, dtype: str, device: str | torch.device | 
     if weights > free:  # past the main memory, the process would be killed with no error to catch
         raise _no_room(checkpoint, dtype, devices, free)
     try:
-        model, report = _from_pretrained(checkpoint, dtype, devices)
+        model, report = _from_pretrained(checkpoint, dtype, devices, rewritten)
     except BadInput:
         raise
     except Exception as error:  # transformers reports a checkpoint that it cannot read in many ways
@@ -89,7 +96,9 @@ def load_model(checkpoint: Checkpoint, dtype: str, device: str | torch.device | 
 
 
 @_without_progress_bars()
-def _from_pretrained(checkpoint: Checkpoint, dtype: str, devices: list[torch.device]) -> Any:
+def _from_pretrained(
+    checkpoint: Checkpoint, dtype: str, devices: list[torch.device], rewritten: Rewritten | None
+) -> Any:
     config = model_config(checkpoint)
     if checkpoint.quantised:
         import_bitsandbytes()
@@ -99,8 +108,13 @@ def _from_pretrained(checkpoint: Checkpoint, dtype: str, devices: list[torch.dev
     placement: dict[str, Any] = {"device_map": {"": devices[0]}}
     if len(devices) > 1:
         placement = {"device_map": "balanced", "max_memory": {card.index: room_for_weights(card) for card in devices}}
-    return model_class(checkpoint).from_pretrained(
-        checkpoint.folder,
+    loader, folder = model_class(checkpoint), checkpoint.folder
+    if rewritten:
+        built = skeleton(checkpoint)  # only a model's own class loads from tensors
+        loader, config = type(built), built.config
+        placement["state_dict"] = _state(checkpoint, rewritten, getattr(torch, dtype))
+    return loader.from_pretrained(
+        None if rewritten else folder,
         config=config,
         dtype=getattr(torch, dtype),
         attn_implementation="eager",
@@ -110,6 +124,12 @@ def _from_pretrained(checkpoint: Checkpoint, dtype: str, devices: list[torch.dev
         ignore_mismatched_sizes=True,  # they are refused by name afterwards
         **placement,
     )
+
+
+def _state(checkpoint: Checkpoint, rewritten: Rewritten, dtype: torch.dtype) -> dict[str, torch.Tensor]:
+    stored = {name: values for file in checkpoint.files for name, values in load_file(file).items()}
+    computed = in_parallel(lambda weight: torch.from_numpy(weight()).to(dtype), rewritten.values())
+    return stored | dict(zip(rewritten, computed, strict=True))
 
 
 def _unquantised(checkpoint: Checkpoint) -> list[str]:

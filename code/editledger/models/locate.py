@@ -5,11 +5,11 @@ import os
 import re
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from editledger.errors import BadInput, some
-from editledger.models.checkpoint import INDEX, SETTINGS, Checkpoint, shard_names, weight_files
+from editledger.models.checkpoint import INDEX, SETTINGS, Checkpoint, shard_names, tokenizer_files, weight_files
 from editledger.schema.base import Base
 
 
@@ -28,6 +28,12 @@ def locate(base: Base, root: Path) -> Checkpoint:
 
         return converted(checkpoint)
     return checkpoint
+
+
+def shareable(model: str) -> str:
+    """A model's name as the record may have it: of an absolute path, only the last part."""
+    absolute = model.startswith("~") or PurePosixPath(model).is_absolute() or PureWindowsPath(model).is_absolute()
+    return PureWindowsPath(model).name if absolute else model
 
 
 def at_hand(base: Base, root: Path) -> Checkpoint | None:
@@ -101,7 +107,6 @@ def _cached(base: Base) -> Path | None:
     with suppress(errors.LocalEntryNotFoundError, errors.HFValidationError, BadInput):
         folder = _fetch(base, local_files_only=True)
         weights = all(file.is_file() for file in weight_files(folder))
-        tokenizer = any((folder / name).is_file() for name in ("tokenizer.json", "tokenizer.model", "vocab.json"))
-        if weights and tokenizer and (folder / "config.json").is_file():
+        if weights and tokenizer_files(folder) and (folder / "config.json").is_file():
             return folder
     return None

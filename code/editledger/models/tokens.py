@@ -15,7 +15,7 @@ from editledger.formats.tables import LFS_POINTER
 from editledger.formats.tasks import Task
 from editledger.formats.transcripts import Transcript
 from editledger.models.chat import ChatTemplate
-from editledger.models.checkpoint import Checkpoint, read_json
+from editledger.models.checkpoint import Checkpoint, read_json, tokenizer_files
 from editledger.record.files import Json
 from editledger.schema.base import Base
 
@@ -186,8 +186,7 @@ class Tokens:
 def _load_tokenizer(folder: Path) -> Any:
     from transformers import AutoTokenizer
 
-    files = [folder / name for name in ("tokenizer.json", "tokenizer.model", "vocab.json")]
-    files = [file for file in files if file.is_file()]
+    files = tokenizer_files(folder)
     if not files:
         raise BadInput(f"The model {folder.name} has no tokenizer. Save one into its folder.")
     try:

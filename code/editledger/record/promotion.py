@@ -56,7 +56,9 @@ def failed_replicate(record: Record, accepted: list[str]) -> str | None:
 
 
 def outside_terms(name: str, freeze: Freeze, policy: PolicyChange) -> str | None:
-    """How a frozen edit departs from the tests that the policy asks of a champion."""
+    """How a frozen edit departs from what a champion must be, and from the tests that the policy asks of one."""
+    if freeze.entry["edit"]["recipe"] == "checkpoint":
+        return f"{name} is a whole model. To build on it, name it as an entry's base."
     if not policy.file:
         return None
     stages = {stage["name"]: stage for stage in freeze.entry["stage"]}

@@ -49,6 +49,8 @@ class BuiltArm(TypedDict):
     largest: float
     change: list[float]
     """|dW| / |W| of each matrix."""
+    others: NotRequired[dict[str, float]]
+    """The same for a whole model's embeddings, norms, biases and so on."""
     line: str
     folder: str
     files: dict[str, str]

@@ -1,23 +1,27 @@
 """An entry's adapters: built, compared with their recorded hashes, and put in their folders."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from editledger.adapters.build import Arms, build, build_imported
+from editledger.adapters.build import build, build_imported
 from editledger.adapters.checker import check
 from editledger.adapters.directions import Solution, read_solution
-from editledger.adapters.factors import Adapter, sketch, stack
+from editledger.adapters.factors import Adapter, stack
 from editledger.adapters.lora import lora_files, read_lora, write_folder
+from editledger.adapters.update import Update, all_low_rank, low_rank, sketch
+from editledger.adapters.whole_models import WholeModel, build_whole, read_whole
 from editledger.errors import BadInput, CheckFailed, some
 from editledger.experiments.edit import as_edit
+from editledger.experiments.edit.checkpoints import task_vector
 from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.experiment import Experiment
 from editledger.models.architectures import blocks_of
 from editledger.models.stored import narrowed
-from editledger.recipes.base import Factored, Given, Recipe
+from editledger.recipes.base import Factored, Fitted, Given, Recipe
+from editledger.recipes.checkpoint import WholeCheckpoint
 from editledger.record.environment import environment
 from editledger.record.events import Build
 from editledger.record.files import Json, sha256, sha256_folder, sha256_json
@@ -31,7 +35,7 @@ from editledger.schema.dose import Dose
 class Packed:
     """Adapters as the files of their folders, with what the record says of each."""
 
-    arms: Arms
+    arms: Mapping[str, Update]
     files: dict[str, dict[str, bytes]]
     report: dict[str, BuiltArm]
 
@@ -48,38 +52,57 @@ def arm_folder(name: str, arm: str) -> str:
 
 def build_and_check(
     experiment: Experiment[EditEntry], recipe: Recipe, solution: Solution
-) -> tuple[Arms, dict[str, Json]]:
+) -> tuple[Mapping[str, Update], dict[str, Json]]:
     """The edit and its controls, with the checker's figures. A given update has no directions."""
     checkpoint = experiment.checkpoint
-    if isinstance(recipe, Given):
+    arms: Mapping[str, Update]
+    if isinstance(recipe, WholeCheckpoint):
+        arms = build_whole(task_vector(experiment), recipe)
+    elif isinstance(recipe, Given):
         arms = build_imported(recipe.update(experiment.workspace, checkpoint), recipe, checkpoint)
     elif isinstance(recipe, Factored):
         arms = build_imported(recipe.update(solution, checkpoint), recipe, checkpoint)
     else:
         arms = build(solution.directions, recipe, checkpoint)
-    return arms, check(arms, solution.directions, recipe, checkpoint)
+    return arms, checked(experiment, recipe, solution, arms)
+
+
+def checked(
+    experiment: Experiment[EditEntry], recipe: Recipe, solution: Solution, arms: Mapping[str, Update]
+) -> dict[str, Json]:
+    whole = {arm: own.figures for arm, own in arms.items() if isinstance(own, WholeModel)}
+    return whole or check(all_low_rank(arms), solution.directions, recipe, experiment.checkpoint)
 
 
 def stored_solution(experiment: Experiment[EditEntry]) -> Solution:
-    if isinstance(experiment.entry.edit, Given):
+    if not isinstance(experiment.entry.edit, Fitted):
         return Solution()
     return read_solution(experiment.workspace.path(directions_path(experiment)))
 
 
-def pack(experiment: Experiment[EditEntry], arms: Arms, checked: dict[str, Json]) -> Packed:
-    files = {arm: lora_files(adapter, experiment.model_name, experiment.checkpoint) for arm, adapter in arms.items()}
-    report = {}
-    for arm, adapter in arms.items():
+def pack(experiment: Experiment[EditEntry], arms: Mapping[str, Update], figures: dict[str, Json]) -> Packed:
+    files, report = {}, {}
+    for arm, update in arms.items():
+        if isinstance(update, WholeModel):
+            files[arm] = update.files
+        else:
+            files[arm] = lora_files(update, experiment.model_name, experiment.checkpoint)
         hashes = {name: sha256(data) for name, data in files[arm].items()}
-        matrices = (b"".join(side.tobytes() for side in narrowed([f.a, f.b])) for f in adapter.values())
         stored = {
             "folder": arm_folder(experiment.name, arm),
             "files": hashes,
             "sha256": sha256_folder(hashes),
-            "tensors": [sha256(matrix)[:8] for matrix in matrices],
+            "tensors": [digest[:8] for digest in _matrix_hashes(update).values()],
         }
-        report[arm] = cast(BuiltArm, checked[arm] | stored)
+        report[arm] = cast(BuiltArm, figures[arm] | stored)
     return Packed(arms, files, report)
+
+
+def _matrix_hashes(update: Update) -> dict[str, str]:
+    if isinstance(update, WholeModel):
+        vector = update.vector
+        return {path: vector.tuned.hashes[names[0]] for path, names in vector.matrices.items()}
+    return {path: sha256(b"".join(side.tobytes() for side in narrowed([f.a, f.b]))) for path, f in update.items()}
 
 
 def _make(experiment: Experiment[EditEntry]) -> Packed:
@@ -92,9 +115,12 @@ def write(experiment: Experiment[EditEntry], packed: Packed, out: Path | None = 
         write_folder(inside(out or experiment.workspace.root, arm_folder(experiment.name, arm)), files)
 
 
-def _sources(experiment: Experiment[EditEntry]) -> dict[str, str]:
-    """The files that the build reads beside the base, with their hashes now."""
+def sources_of(experiment: Experiment[EditEntry]) -> dict[str, str]:
+    """What the build reads beside the base, with its hashes now: files of the workspace, or a checkpoint."""
     recipe = experiment.entry.edit
+    if isinstance(recipe, WholeCheckpoint):
+        vector = task_vector(experiment)
+        return {vector.name: vector.tuned.digest}
     if isinstance(recipe, Given):
         paths = recipe.sources(experiment.workspace)
     else:
@@ -105,7 +131,7 @@ def _sources(experiment: Experiment[EditEntry]) -> dict[str, str]:
 
 def ensure_build(experiment: Experiment[EditEntry], out: Path | None = None) -> Build:
     """Build a draft whose fit is up to date, and record that."""
-    sources = _sources(experiment)
+    sources = sources_of(experiment)
     dose = experiment.entry.edit.model_dump(include=set(Dose.model_fields))
     inputs = sha256_json([sources, dose, experiment.checkpoint.digest, experiment.model_name])
     recorded = experiment.record.last(Build)
@@ -116,12 +142,13 @@ def ensure_build(experiment: Experiment[EditEntry], out: Path | None = None) -> 
     packed = _make(experiment)
     write(experiment, packed, out)
     edit = packed.arms[EDIT]
+    factors = [] if isinstance(edit, WholeModel) else edit.values()
     event = Build(
         inputs=inputs,
-        sources=sources,
-        paths=list(edit),
+        sources={} if isinstance(edit, WholeModel) else sources,  # a checkpoint's hash is in each arm's file
+        paths=list(_matrix_hashes(edit)),
         arms=packed.report,
-        spectrum=[[float(f"{value:.5g}") for value in f.singular_values()[:16]] for f in edit.values()],
+        spectrum=[[float(f"{value:.5g}") for value in f.singular_values()[:16]] for f in factors],
         sketch=sketch(edit),
         environment=environment(),
     )
@@ -152,9 +179,15 @@ def require_same(packed: Packed, recorded: dict[str, BuiltArm]) -> None:
     for arm, was in recorded.items():
         now = packed.report[arm]
         if now["sha256"] != was["sha256"]:
-            hashes = zip(packed.arms[arm], now["tensors"], was["tensors"], strict=False)
+            update = packed.arms[arm]
+            hashes = zip(_matrix_hashes(update), now["tensors"], was["tensors"], strict=False)
             matrices = [path for path, ours, theirs in hashes if ours != theirs]
             files = [name for name, digest in now["files"].items() if digest != was["files"].get(name)]
+            if isinstance(update, WholeModel):
+                where = f", in {some(matrices)}" if matrices else ""
+                raise CheckFailed(
+                    f"The checkpoint {update.vector.name} is not the one that was hashed{where}. Restore it."
+                )
             raise CheckFailed(
                 f"{was['folder']} came out differently from the same inputs, in {some(matrices or files)}."
             )
@@ -168,12 +201,14 @@ def on_disk(experiment: Experiment[EditEntry], recorded: dict[str, BuiltArm]) ->
     )
 
 
-def read_arms(experiment: Experiment[EditEntry], wanted: Sequence[str]) -> Arms:
+def read_arms(experiment: Experiment[EditEntry], wanted: Sequence[str]) -> dict[str, Update]:
     folders = {arm: experiment.workspace.path(arm_folder(experiment.name, arm)) for arm in wanted}
+    if isinstance(experiment.entry.edit, WholeCheckpoint):
+        return {arm: read_whole(folder, task_vector(experiment)) for arm, folder in folders.items()}
     return {arm: read_lora(folder, experiment.checkpoint) for arm, folder in folders.items()}
 
 
-def adapters(experiment: Experiment[EditEntry], wanted: Sequence[str]) -> Arms:
+def adapters(experiment: Experiment[EditEntry], wanted: Sequence[str]) -> dict[str, Update]:
     """From their folders if those hold the recorded bytes, or else rebuilt."""
     recorded = build_of(experiment)
     if not on_disk(experiment, recorded.arms):
@@ -181,7 +216,7 @@ def adapters(experiment: Experiment[EditEntry], wanted: Sequence[str]) -> Arms:
     return read_arms(experiment, wanted)
 
 
-def edit_of(experiment: Experiment[EditEntry], name: str) -> Adapter:
+def edit_of(experiment: Experiment[EditEntry], name: str) -> Update:
     """Another entry's edit, on this entry's base."""
     other = as_edit(experiment.other(name))
     if other.record.frozen.base["sha256"] != experiment.checkpoint.digest:
@@ -191,4 +226,4 @@ def edit_of(experiment: Experiment[EditEntry], name: str) -> Adapter:
 
 
 def champion(experiment: Experiment[EditEntry]) -> Adapter:
-    return stack(edit_of(experiment, name) for name in experiment.champions)
+    return stack(low_rank(edit_of(experiment, name)) for name in experiment.champions)

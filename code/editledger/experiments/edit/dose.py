@@ -1,14 +1,13 @@
 """An arm's dose: its mean KL from the reference, on inputs that no stage uses."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from editledger.adapters.build import Arms
-from editledger.adapters.factors import Adapter, scaled
+from editledger.adapters.factors import Adapter
+from editledger.adapters.update import Update, scaled
 from editledger.engine.core import Engine
-from editledger.engine.updates import Updates
-from editledger.experiments.edit.pretest.observe import figures_at
+from editledger.experiments.edit.pretest.observe import figures_of
 from editledger.formats.tasks import Task, read_passages
 from editledger.models.positions import Point
 from editledger.models.tokens import Call, Ids, Tokens
@@ -42,17 +41,16 @@ def ordinary_inputs(tokens: Tokens) -> list[Ids]:
     return [call.tokens for call in ordinary_calls(tokens)]
 
 
-def doses(engine: Engine, champion: Adapter, arms: Arms, inputs: Sequence[Ids]) -> dict[str, float]:
+def doses(engine: Engine, champion: Adapter, arms: Mapping[str, Update], inputs: Sequence[Ids]) -> dict[str, float]:
     # A point needs a next token, though the KL does not read it.
     calls = [Call("", [*tokens, 0], 1) for tokens in inputs]
     points = [Point(call, at) for call in calls for at in range(1, len(call.tokens) - 1)]
-    updates = Updates(engine, [{}, *arms.values()], champion)
-    figures = engine.within_memory(lambda: figures_at(engine, updates, points, {}, {}))
+    figures = figures_of(engine, [{}, *arms.values()], champion, points)
     return {arm: float(f"{kl:.6g}") for arm, kl in zip(arms, figures[1:, 1].mean(1), strict=True)}
 
 
 def scales_for(
-    engine: Engine, champion: Adapter, placebos: Arms, wanted: float, inputs: Sequence[Ids]
+    engine: Engine, champion: Adapter, placebos: Mapping[str, Update], wanted: float, inputs: Sequence[Ids]
 ) -> tuple[dict[str, float], dict[str, float]]:
     """The multiple of each placebo that has the wanted dose, and the dose that was measured there."""
     searches = {arm: _Search(wanted) for arm in placebos}

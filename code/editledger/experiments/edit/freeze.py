@@ -10,6 +10,7 @@ from editledger.execution.outcomes import behaviours_of
 from editledger.experiments.edit import harness_files
 from editledger.experiments.edit.adapters import directions_path, ensure_build
 from editledger.experiments.edit.breakdowns import columns_to_break_down, labels_of
+from editledger.experiments.edit.checkpoints import resolved_checkpoint
 from editledger.experiments.edit.fit import ensure_fit
 from editledger.experiments.edit.guardrails import as_stage, default_shard_size, draft_guardrails, freeze_guardrails
 from editledger.experiments.edit.neighbours import champion_overlap, near_duplicates
@@ -27,6 +28,7 @@ from editledger.experiments.kind import Resolved
 from editledger.formats.functions import load_function
 from editledger.formats.tasks import Task, read_tasks, settle
 from editledger.recipes.base import Fitted
+from editledger.recipes.checkpoint import WholeCheckpoint
 from editledger.record.champions import current_generation, promotions
 from editledger.record.events import Build, Freeze, PolicyChange, Pretest
 from editledger.record.held_out import HELD_OUT_EVENTS, HeldOut
@@ -53,6 +55,8 @@ def resolve(experiment: Experiment[EditEntry]) -> Resolved[EditEntry]:
     remarks: list[str] = []
     if isinstance(entry.edit, Fitted):
         remarks += entry.edit.check(experiment.checkpoint)
+    if isinstance(entry.edit, WholeCheckpoint):
+        entry = entry.model_copy(update={"edit": resolved_checkpoint(experiment, entry.edit, remarks)})
     stages = [_resolved_stage(experiment, stage, remarks) for stage in entry.stage]
     guardrails = [_resolved_guardrail(experiment, guardrail, stages, remarks) for guardrail in entry.guardrail]
     base = entry.base

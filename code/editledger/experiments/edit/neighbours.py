@@ -1,6 +1,6 @@
 """The earlier edits that a new one resembles."""
 
-from editledger.adapters.factors import cosine, norm
+from editledger.adapters.update import cosine, norm
 from editledger.errors import LedgerError
 from editledger.experiments.edit.adapters import adapters, champion, edit_of
 from editledger.experiments.edit.schema import EditEntry

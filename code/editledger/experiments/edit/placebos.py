@@ -1,16 +1,18 @@
 """An entry's placebos: made with the model when they are first needed, and rebuilt exactly ever after."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from editledger.adapters import placebos
-from editledger.adapters.build import Arms
-from editledger.adapters.checker import check
 from editledger.adapters.factors import Adapter
+from editledger.adapters.update import Update, low_rank, scaled
+from editledger.adapters.whole_models import WholeModel
 from editledger.experiments.edit.adapters import (
     Packed,
     adapters,
     champion,
+    checked,
     on_disk,
     pack,
     read_arms,
@@ -38,7 +40,7 @@ def placebo_names(entry: EditEntry) -> list[Arm]:
     return [arm for stage in entry.stage for arm in stage.placebo_arms]
 
 
-def placebo_adapters(experiment: Experiment[EditEntry], wanted: Sequence[Arm]) -> Arms:
+def placebo_adapters(experiment: Experiment[EditEntry], wanted: Sequence[Arm]) -> dict[str, Update]:
     """From their folders, or rebuilt, or made now."""
     recorded = ensure_placebos(experiment)
     if not on_disk(experiment, recorded.arms):
@@ -46,7 +48,7 @@ def placebo_adapters(experiment: Experiment[EditEntry], wanted: Sequence[Arm]) -
     return read_arms(experiment, wanted)
 
 
-def any_adapters(experiment: Experiment[EditEntry], wanted: Sequence[Arm]) -> Arms:
+def any_adapters(experiment: Experiment[EditEntry], wanted: Sequence[Arm]) -> dict[str, Update]:
     """The edit, controls and placebos alike."""
     drawn = with_role("placebo", wanted)
     built = adapters(experiment, [arm for arm in wanted if arm not in drawn])
@@ -145,10 +147,12 @@ def _shapes(experiment: Experiment[EditEntry], beneath: Adapter, inputs: list[Id
     return placebos.shapes_of(writes, directions, seed)
 
 
-def _unsized(experiment: Experiment[EditEntry], seed: str, shapes: Path | None) -> Arms:
+def _unsized(experiment: Experiment[EditEntry], seed: str, shapes: Path | None) -> Mapping[str, Update]:
     names = placebo_names(experiment.entry)
     recipe, solution, checkpoint = experiment.entry.edit, stored_solution(experiment), experiment.checkpoint
     edit = adapters(experiment, [EDIT])[EDIT]
+    if isinstance(edit, WholeModel):
+        return {arm: replace(edit, shuffle=f"{seed} {arm}") for arm in names}
     stored = read_tensors(shapes) if shapes else {}
     if isinstance(recipe, WithPlacebos):
         return recipe.placebos(placebos.Draw(solution, edit, stored, checkpoint, seed, names))
@@ -157,13 +161,15 @@ def _unsized(experiment: Experiment[EditEntry], seed: str, shapes: Path | None) 
     return placebos.drawn(solution.directions, stored, recipe, checkpoint, seed, names)
 
 
-def _sized(experiment: Experiment[EditEntry], placebo: Adapter, edit: Adapter, scale: float) -> Adapter:
+def _sized(experiment: Experiment[EditEntry], placebo: Update, edit: Update, scale: float) -> Update:
     """A recipe's own placebos may lie in other matrices than the edit, and keep their own proportions."""
-    return placebos.sized(placebo, placebo if isinstance(experiment.entry.edit, WithPlacebos) else edit, scale)
+    if isinstance(placebo, WholeModel):
+        return scaled(placebo, scale)
+    own_proportions = isinstance(experiment.entry.edit, WithPlacebos)
+    return placebos.sized(placebo, placebo if own_proportions else low_rank(edit), scale)
 
 
-def _packed(experiment: Experiment[EditEntry], unsized: Arms, scales: dict[str, float]) -> Packed:
+def _packed(experiment: Experiment[EditEntry], unsized: Mapping[str, Update], scales: dict[str, float]) -> Packed:
     edit = adapters(experiment, [EDIT])[EDIT]
     arms = {arm: _sized(experiment, placebo, edit, scales[arm]) for arm, placebo in unsized.items()}
-    directions = stored_solution(experiment).directions
-    return pack(experiment, arms, check(arms, directions, experiment.entry.edit, experiment.checkpoint))
+    return pack(experiment, arms, checked(experiment, experiment.entry.edit, stored_solution(experiment), arms))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from editledger.adapters.factors import Adapter, stack, zeros_like
+from editledger.adapters.update import Update, no_change_like, on_top
 from editledger.errors import BadInput
 from editledger.execution.dask_cluster import Cluster, require_dask
 from editledger.execution.dask_worker import WorkOrder
@@ -55,13 +55,13 @@ def trial_of(
 ) -> Trial:
     """With the references, and `arms` or else each entry's edit and controls."""
     first = batch[0]
-    increments: dict[str, Adapter] = {}
+    increments: dict[str, Update] = {}
     for experiment in batch:
         own = [arm for arm in arms or experiment.entry.stage_named(stage.name).arms if not arm.is_reference]
         built = any_adapters(experiment, own)
         increments |= {arm.in_batch(experiment.name): built[arm] for arm in own}
-    zero = zeros_like(increments[EDIT.in_batch(first.name)])
-    references: dict[str, Adapter] = dict.fromkeys(with_role("reference", arms or stage.arms), zero)
+    zero = no_change_like(increments[EDIT.in_batch(first.name)])
+    references: dict[str, Update] = dict.fromkeys(with_role("reference", arms or stage.arms), zero)
     scorer = first.code(stage.scorer_function) if stage.scorer_function else None
     return Trial(stage, champion(first), references | increments, first.protocol(stage.protocol), scorer, repeat)
 
@@ -69,7 +69,7 @@ def trial_of(
 def from_the_base(trial: Trial) -> Trial:
     """The same edit with its champions, against references that have none."""
     increments = {
-        arm: increment if Arm(arm).is_reference else stack([trial.champion, increment])
+        arm: increment if Arm(arm).is_reference else on_top(trial.champion, increment)
         for arm, increment in trial.increments.items()
     }
     return replace(trial, champion={}, increments=increments)

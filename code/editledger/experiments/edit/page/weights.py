@@ -40,24 +40,42 @@ def which(view: View) -> str:
     if not view.build:
         layers = view.spec["edit"].get("layers")
         return "It has not been built yet." + (f" The draft names layers {layers}." if layers is not None else "")
-    edit, places = view.build["arms"]["edit"], [_place(path) for path in view.build["paths"]]
-    return (
-        f"{count(edit['changed'], 'matrix', 'matrices')}: the {_parts(places)}. "
-        f"The change is {percent(edit['size'])} of the blocks' weights by norm, and at most "
-        f"{percent(edit['largest'])} of any one matrix."
-    )
+    edit = view.build["arms"]["edit"]
+    said = "No matrix of the blocks."
+    if _changed(view.build):
+        said = (
+            f"{count(edit['changed'], 'matrix', 'matrices')}: the {_parts(_changed(view.build))}. "
+            f"The change is {percent(edit['size'])} of the blocks' weights by norm, and at most "
+            f"{percent(edit['largest'])} of any one matrix."
+        )
+    others = ", ".join(f"the {kind} by {percent(share)}" for kind, share in _others(edit).items())
+    return f"{said} It also changes {others}." if others else said
+
+
+def _changed(build: Json) -> list[tuple[int, str]]:
+    """A whole model lists every matrix, changed or not."""
+    edit = build["arms"]["edit"]
+    return [_place(path) for path, share in zip(build["paths"], edit["change"], strict=True) if share or edit["rank"]]
+
+
+def _others(edit: Json) -> dict[str, float]:
+    return {kind: share for kind, share in edit.get("others", {}).items() if share}
 
 
 def in_short(view: View) -> str:
     if not view.build:
         return "Nothing yet: the edit has not been built."
-    places = [_place(path) for path in view.build["paths"]]
-    size = percent(view.build["arms"]["edit"]["size"])
-    return f"The weights of the {_parts(places)}, by {size} of the norm of all the layers' weights."
+    edit = view.build["arms"]["edit"]
+    size = f"by {percent(edit['size'])} of the norm of all the layers' weights"
+    if edit["rank"]:
+        return f"The weights of the {_parts(_changed(view.build))}, {size}."
+    parts = ", ".join([f"{count(edit['changed'], 'matrix', 'matrices')} ({size})", *_others(edit)])
+    return f"A whole model takes the base's place. It differs in {parts}."
 
 
 def _parts(places: list[tuple[int, str]]) -> str:
-    kinds = " and ".join(_NAMES.get(kind, kind) for kind in sorted({kind for _, kind in places}))
+    *first, last = (_NAMES.get(kind, kind) for kind in sorted({kind for _, kind in places}))
+    kinds = f"{', '.join(first)} and {last}" if first else last
     return f"{kinds} of {_ranges({layer for layer, _ in places})}"
 
 
@@ -69,7 +87,8 @@ def how(view: View) -> str:
     if not view.build:
         return said
     arms = view.build["arms"]
-    said += f" The result is a rank-{arms['edit']['rank']} adapter."
+    if arms["edit"]["rank"]:
+        said += f" The result is a rank-{arms['edit']['rank']} adapter."
     if len(arms) == 1:
         return said
     said += f" Beside it, {count(len(arms) - 1, 'random control')} of the same size"
@@ -89,9 +108,9 @@ def _diagnostics(view: View, values: dict[str, float]) -> list[Block]:
 
 
 def tensors(view: View) -> list[Block]:
-    blocks: list[Block] = [_map(view.build), _spectrum(view.build)] if view.build else []
-    if view.build:
-        blocks.insert(0, Text(_match(view.build["arms"])))
+    blocks: list[Block] = [Text(_match(view.build["arms"])), _map(view.build)] if view.build else []
+    if view.build and view.build["spectrum"]:
+        blocks.append(_spectrum(view.build))
     if view.fit and view.fit["diagnostics"]:
         blocks += _diagnostics(view, view.fit["diagnostics"])
     if view.spec.get("edit") and not view.mistake:

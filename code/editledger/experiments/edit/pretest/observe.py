@@ -1,18 +1,22 @@
 """Every arm's next-token distribution against the reference's, at the same points."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from editledger.adapters.factors import Adapter
+from editledger.adapters.update import Update, low_rank
 from editledger.engine.core import Engine
+from editledger.engine.lineup import Lineup
 from editledger.engine.score import final_states, finite, head_batches, next_token, visits
 from editledger.engine.updates import Updates
+from editledger.engine.walk import walk
 from editledger.errors import BadInput
 from editledger.models.positions import Point, Reader, by_call, split_of
 from editledger.models.stored import Array
-from editledger.models.tokens import Call
+from editledger.models.tokens import Call, Ids
 from editledger.record.files import Json
 from editledger.schema.protocol import Protocol
 
@@ -22,7 +26,7 @@ _PASSAGE = 512
 
 
 def observe(
-    engine: Engine, arms: dict[str, Adapter], protocol: Protocol, calls: Sequence[Call], text: str = ""
+    engine: Engine, arms: Mapping[str, Update], protocol: Protocol, calls: Sequence[Call], text: str = ""
 ) -> Json:
     """Columns of figures for each arm. The reference comes first and the edit second. Only the check split is read."""
     reader = Reader(protocol, engine.tokens)
@@ -35,8 +39,7 @@ def observe(
     named = protocol.group | ({} if protocol.watch is None else {"watch": [protocol.watch]})
     groups = {name: sorted({reader.token(token) for token in tokens}) for name, tokens in named.items()}
     margins = {name: [reader.token(token) for token in pair] for name, pair in protocol.margin.items()}
-    updates = Updates(engine, list(arms.values()))
-    figures = engine.within_memory(lambda: figures_at(engine, updates, points, groups, margins))
+    figures = figures_of(engine, list(arms.values()), {}, points, list(groups.values()), list(margins.values()))
 
     names = [
         "logp",
@@ -80,26 +83,40 @@ def _drift_points(engine: Engine, text: str) -> list[Point]:
     return [Point(call, at, "text", at) for call in calls for at in range(len(call.tokens) - 1)]
 
 
-def figures_at(
+def figures_of(
     engine: Engine,
-    updates: Updates,
+    increments: Sequence[Update],
+    champion: Adapter,
     points: list[Point],
-    groups: dict[str, list[int]],
-    margins: dict[str, list[int]],
+    groups: Sequence[Ids] = (),
+    margins: Sequence[Ids] = (),
 ) -> Array:
-    """[arms, columns, points]. Only a few rows of the vocabulary exist at any time."""
+    """[arms, columns, points]. The reference comes first."""
+
+    def of_group(updates: Updates, arms: list[int]) -> list[Array]:
+        reference = [Updates(engine, [low_rank(increments[0])], champion)] if arms[0] else []
+        return list(_figures_at([*reference, updates], points, groups, margins)[len(reference) :])
+
+    return np.stack(Lineup(engine, increments, champion).each(of_group))
+
+
+def _figures_at(runs: list[Updates], points: list[Point], groups: Sequence[Ids], margins: Sequence[Ids]) -> Array:
+    """Only a few rows of the vocabulary exist at any time."""
+    engine = runs[0].engine
+    arms = [(updates, arm) for updates in runs for arm in range(updates.arms)]
     logged = np.array([point.call.tokens[point.position + 1] for point in points])
-    figures = np.empty((updates.arms, 3 + len(groups) + len(margins), len(points)))
+    figures = np.empty((len(arms), 3 + len(groups) + len(margins), len(points)))
     for visit in visits(engine, *by_call(points)):
-        hidden = final_states(visit, updates)
+        on_each = [replace(visit, walk=walk(updates.engine, visit.walk.tree)) for updates in runs]
+        hidden = [state for pair in zip(on_each, runs, strict=True) for state in final_states(*pair)]
         for states, among, rows in head_batches(engine, visit.rows):
             own = visit.points[among]
-            for arm in range(updates.arms):
-                after = next_token(engine, hidden[arm][states], updates, arm)
+            for arm, (updates, place) in enumerate(arms):
+                after = next_token(updates.engine, hidden[arm][states], updates, place)
                 if arm == 0:
                     before, weights = after.clone(), after.exp()
-                columns = [after[:, ids].logsumexp(1) for ids in groups.values()]
-                columns += [after[:, first] - after[:, second] for first, second in margins.values()]
+                columns = [after[:, ids].logsumexp(1) for ids in groups]
+                columns += [after[:, first] - after[:, second] for first, second in margins]
                 logp, top = after[rows, engine.tensor(logged[own])], engine.best(after).float()
                 kl = after.sub_(before).mul_(weights).sum(1).neg_().clamp_(min=0)
                 figures[arm][:, own] = torch.stack([logp, *(c[rows] for c in (kl, top, *columns))]).cpu().numpy()

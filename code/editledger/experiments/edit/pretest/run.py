@@ -1,9 +1,10 @@
 """The pre-test: what can be learnt of an edit before the freeze, from the check split alone."""
 
 import json
+from collections.abc import Mapping
 
-from editledger.adapters.build import Arms
-from editledger.adapters.factors import Adapter, stack, zeros_like
+from editledger.adapters.factors import Adapter, stack
+from editledger.adapters.update import Update, low_rank, no_change_like, on_top
 from editledger.errors import BadInput
 from editledger.experiments.edit.adapters import adapters, champion, edit_of, ensure_build
 from editledger.experiments.edit.corpus import Corpus, corpus, model_state
@@ -40,20 +41,26 @@ def observed_on(
     settings: PretestSettings,
     read: Corpus,
     beneath: Adapter,
-    arms: Arms,
-    others: Arms,
+    arms: Mapping[str, Update],
+    others: Mapping[str, Update],
 ) -> Json:
     from editledger.experiments.edit.pretest.observe import observe
 
-    increments = {"reference": zeros_like(arms["edit"]), **arms}
-    stacked = {arm: stack([beneath, increment]) for arm, increment in increments.items()}
+    increments: dict[str, Update] = {"reference": no_change_like(arms["edit"]), **arms}
+    stacked = {arm: on_top(beneath, increment) for arm, increment in increments.items()}
     text = read_text(experiment.material(settings.text)) if settings.text else ""
-    return observe(experiment.engine, stacked | others, experiment.protocol(settings.protocol), read.calls, text)
+    return observe(experiment.engine, {**stacked, **others}, experiment.protocol(settings.protocol), read.calls, text)
 
 
 def tasks_read(experiment: Experiment[EditEntry], settings: PretestSettings, read: Corpus) -> list[str]:
     """The text counts too, so that no guardrail can be one that was tuned on."""
     return [*read.tasks, *(of_tasks(read_passages(experiment.material(settings.text))) if settings.text else ())]
+
+
+def _as_it_ran(experiment: Experiment[EditEntry], name: str) -> Update:
+    """An earlier entry, on its own champions."""
+    beneath = stack(low_rank(edit_of(experiment, own)) for own in experiment.other(name).champions)
+    return on_top(beneath, edit_of(experiment, name))
 
 
 def ensure_pretest(experiment: Experiment[EditEntry]) -> Pretest:
@@ -65,11 +72,7 @@ def ensure_pretest(experiment: Experiment[EditEntry]) -> Pretest:
         return recorded
     from editledger.engine.start import describe
 
-    # An earlier entry is shown as it ran: on its own champions.
-    others = {
-        f"entry:{name}": stack(edit_of(experiment, part) for part in (*experiment.other(name).champions, name))
-        for name in settings.compare
-    }
+    others = {f"entry:{name}": _as_it_ran(experiment, name) for name in settings.compare}
     read = corpus(experiment, settings)
     experiment.runtime.tell(f"Pre-testing {experiment.name}")
     arms = adapters(experiment, arms_of(0, settings.controls))

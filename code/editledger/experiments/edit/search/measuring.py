@@ -1,15 +1,13 @@
 """Candidates measured as the arms of one batch: on ordinary text, on the development tasks, and on the guardrails."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
 import numpy as np
 
-from editledger.adapters.build import Arms
-from editledger.adapters.factors import Adapter, zeros_like
-from editledger.engine.updates import Updates
+from editledger.adapters.update import Update, no_change_like
 from editledger.errors import BadInput, some
 from editledger.execution.local import Local
 from editledger.execution.outcomes import run_shard
@@ -19,7 +17,7 @@ from editledger.experiments.edit.dose import ordinary_calls, ordinary_passages
 from editledger.experiments.edit.evidence import TEXT_MARGIN, Scores
 from editledger.experiments.edit.guardrails import as_stage
 from editledger.experiments.edit.plan import require_runnable
-from editledger.experiments.edit.pretest.observe import figures_at
+from editledger.experiments.edit.pretest.observe import figures_of
 from editledger.experiments.edit.rules.version2.metric import Metric
 from editledger.experiments.edit.schema import TEXT, EditEntry
 from editledger.experiments.edit.tasks import planned
@@ -87,7 +85,7 @@ class Measurer:
                         "settings that were chosen on them. Give the search tasks of its own."
                     )
 
-    def measure(self, candidates: Arms) -> dict[str, Json]:
+    def measure(self, candidates: Mapping[str, Update]) -> dict[str, Json]:
         """By arm: gain, low, high, dose, guardrails and broke. Only those still in the running meet guardrails."""
         found = self._on_text(candidates)
         metric = self._metric(self.development, candidates)
@@ -104,13 +102,12 @@ class Measurer:
                     found[arm]["broke"].append(name)
         return found
 
-    def _on_text(self, candidates: Arms) -> dict[str, Json]:
+    def _on_text(self, candidates: Mapping[str, Update]) -> dict[str, Json]:
         """Text guardrails may not be tuned on, so other prose stands in for them."""
         engine = self._experiment.engine
         calls = ordinary_calls(engine.tokens)
         points = [Point(call, at) for call in calls for at in range(max(call.start, 1) - 1, len(call.tokens) - 1)]
-        updates = Updates(engine, [{}, *candidates.values()], self._champion)
-        figures = engine.within_memory(lambda: figures_at(engine, updates, points, {}, {}))
+        figures = figures_of(engine, [{}, *candidates.values()], self._champion, points)
         log_probs, doses = figures[:, 0].mean(1).tolist(), figures[:, 1].mean(1).tolist()
         found = {}
         for arm, log_prob, dose in zip(candidates, log_probs[1:], doses[1:], strict=True):
@@ -120,11 +117,11 @@ class Measurer:
             found[arm] = {"dose": dose, "guardrails": {TEXT: change}, "broke": broke}
         return found
 
-    def _metric(self, exam: Exam, candidates: Arms) -> Metric:
+    def _metric(self, exam: Exam, candidates: Mapping[str, Update]) -> Metric:
         experiment, stage = self._experiment, exam.stage
-        increments: dict[str, Adapter] = dict(candidates)
+        increments: dict[str, Update] = dict(candidates)
         if not exam.reference:
-            increments = {str(REFERENCE): zeros_like(next(iter(candidates.values())))} | increments
+            increments = {str(REFERENCE): no_change_like(next(iter(candidates.values())))} | increments
         scorer = experiment.code(stage.scorer_function) if stage.scorer_function else None
         trial = Trial(stage, self._champion, increments, experiment.protocol(stage.protocol), scorer)
         rows = run_shard(Local(experiment.engine, self._champion, increments), trial, exam.tasks, list(increments))

@@ -5,9 +5,9 @@ from typing import Any, cast
 
 import tomlkit
 
-from editledger.adapters.build import Arms
+from editledger.adapters.update import Update
 from editledger.errors import BadInput
-from editledger.experiments.edit.adapters import build_and_check
+from editledger.experiments.edit.adapters import build_and_check, sources_of
 from editledger.experiments.edit.corpus import model_state
 from editledger.experiments.edit.freeze import code_paths, resolve
 from editledger.experiments.edit.pretest.variants import RIVALS, Fits
@@ -17,7 +17,7 @@ from editledger.experiments.edit.search.space import Space, usual_axes
 from editledger.experiments.experiment import Experiment
 from editledger.fitting.sources import of_tasks
 from editledger.formats.tables import read_text
-from editledger.recipes.base import Contrasted, Fitted, Given, Source
+from editledger.recipes.base import Contrasted, Fitted, Source
 from editledger.record.events import Search
 from editledger.record.files import Json, sha256_json, write_atomic
 from editledger.record.values import SearchTrial
@@ -83,9 +83,9 @@ def _inputs(experiment: Experiment[EditEntry], settings: SearchSettings, space: 
     screen = entry.stage_named("screen")
     tables = [settings, space.corner, screen, *entry.guardrail]
     files = [*code_paths(experiment), *(path for table in (*tables, *space.extremes) for path in table.material_paths)]
-    if isinstance(entry.edit, Given):
-        files += entry.edit.sources(experiment.workspace)
     digests = [experiment.digest(path) for path in files]
+    if not isinstance(entry.edit, Fitted):
+        digests += sources_of(experiment).values()
     return sha256_json([model_state(experiment), [table.model_dump(mode="json") for table in tables], digests])
 
 
@@ -93,7 +93,7 @@ def _try(
     experiment: Experiment[EditEntry], space: Space, fits: Fits, measurer: Measurer, points: Sequence[Json], first: int
 ) -> list[SearchTrial]:
     trials: dict[str, Json] = {}
-    candidates: Arms = {}
+    candidates: dict[str, Update] = {}
     refusals = []
     for number, point in enumerate(points, first):
         arm, settings = EDIT.in_batch(str(number)), space.settings(point)
