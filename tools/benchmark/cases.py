@@ -25,6 +25,9 @@ class Options:
     repeats: int
     only: str | None
     floor: bool
+    stock: bool
+    against: list[str] | None
+    arms: int
     peers: Path | None
     cache: Path
 

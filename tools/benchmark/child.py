@@ -6,7 +6,7 @@ import re
 import resource
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from time import perf_counter
@@ -53,9 +53,10 @@ def _peak_bytes() -> int:
 def main(target: str, job: str, out: str) -> None:
     inputs, clock = json.loads(Path(job).read_bytes()), Clock()
     module, function = target.split(":")
-    if module.startswith("ours"):  # as the command line does
-        import_module("editledger.models.memory").own_process()
-    result = getattr(import_module(f"benchmark.{module}"), function)(inputs, clock)
+    memory, ours = import_module("editledger.models.memory"), module.startswith("ours")
+    memory.own_process()  # as the command line does
+    with nullcontext() if ours or inputs["stock"] else memory.reusing_buffers():
+        result = getattr(import_module(f"benchmark.{module}"), function)(inputs, clock)
     torch = sys.modules.get("torch")
     on_gpu = torch.cuda.max_memory_allocated() if torch and torch.cuda.is_initialized() else None
     Path(out).write_bytes(pickle.dumps((clock.seconds, clock.load, _peak_bytes(), on_gpu, result)))

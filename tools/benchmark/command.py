@@ -40,6 +40,9 @@ def _parse() -> tuple[list[str], bool, Options]:
     add("--batch", type=int, action="append", metavar="N", help="sequences in a peer's batch; repeat to try several")
     add("--repeats", type=int, default=1, metavar="N", help="keep the best of so many processes")
     add("--only", choices=["ours"], help="run no peer, and so no check")
+    add("--against", action="append", metavar="TEXT", help="run only the peers whose name holds this; repeat for more")
+    add("--stock", action="store_true", help="leave the peers torch's own matrix kernels and glibc's own allocator")
+    add("--arms", type=int, default=6, metavar="N", help="of the generation row, from 4 to 35; default: %(default)s")
     add("--floor", action="store_true", help="also show what a row's matrix products take at this CPU's best rate")
     add("--peers", type=Path, default=os.environ.get("EDITLEDGER_PEERS") or None, metavar="PATH",
         help="the peers' environment or its Python; else EDITLEDGER_PEERS, else .venv-peers is made")  # fmt: skip
@@ -59,6 +62,8 @@ def _parse() -> tuple[list[str], bool, Options]:
     ]
     if not all(0 < count < math.inf for count in counts):
         parser.error("--scale, --repeats, --batch and --layers must be above 0.")
+    if not 4 <= options.arms <= 35:
+        parser.error("--arms must lie between 4 and 35.")
     for path in (options.peers, options.blimp):
         if path and not path.exists():
             parser.error(f"{path} does not exist.")
@@ -75,7 +80,8 @@ def _measure(case: Case, options: Options, scratch: Path) -> Json:
     ours, our_result = run(case.ours)
     floor = Side("Its products, at the best rate here", "ours.floor:products", {"counted": case.ours.target})
     beside, peers = [run(side)[0] for side in [*case.beside, *[floor] * (options.floor and case.has_products)]], []
-    for side in () if options.only else case.peers:
+    chosen = [side for side in case.peers if any(text in side.name for text in options.against or [""])]
+    for side in () if options.only else chosen:
         peer, result = run(side)
         checks = [asdict(check) | {"passed": check.passed} for check in case.compare(our_result, result)]
         peers.append(peer | {"ratio": peer["seconds"] / ours["seconds"], "target": side.own_target, "checks": checks})

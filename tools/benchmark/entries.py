@@ -57,11 +57,12 @@ def frozen_edit(
 ) -> Json:
     """What a job needs to know of it. A reference has no adapter folder: a peer runs the bare base, which is faster."""
     workspace = Workspace.create(root)
+    arms_run = {"references": references, "controls": controls}
     entry = {
         **dict.fromkeys(("title", "author", "hypothesis"), "Benchmark"),
         "base": {"model": str(checkpoint.folder), "dtype": dtype},
         "edit": {"recipe": "custom", "size": size, "controls": controls},
-        "stage": [{"name": "screen", "tasks": "materials/tasks.jsonl", "references": references, "max_tokens": TOKENS}],
+        "stage": [{"name": "screen", "tasks": "materials/tasks.jsonl", "max_tokens": TOKENS} | arms_run],
     }
     workspace.path("materials/tasks.jsonl").write_bytes(json_lines(tasks))
     (folder := workspace.path(f"ledger/{NAME}")).mkdir()

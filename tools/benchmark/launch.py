@@ -23,6 +23,7 @@ class Failed(Exception):
 def best_of(side: Side, job: Json, options: Options, scratch: Path) -> tuple[Timing, Any]:
     """The fastest of the repeats, with its result."""
     python = _peers_python(options) if side.own_environment else Path(sys.executable)
+    job = job | {"stock": options.stock}
     return min((_once(python, side, job, scratch) for _ in range(options.repeats)), key=lambda run: run[0].seconds)
 
 

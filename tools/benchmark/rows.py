@@ -1,5 +1,6 @@
 """Each row's inputs, peers and target."""
 
+import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import partial
@@ -50,12 +51,15 @@ def _batched(peer: Side, options: Options, short: int, long: int) -> list[Side]:
 
 def generation(options: Options, scratch: Path) -> Iterator[Case]:
     (checkpoint, job, label), tasks = _base(options), inputs.questions(options)
-    job |= entries.frozen_edit(scratch / "workspace", checkpoint, options.dtype, tasks=tasks)
+    job |= entries.frozen_edit(scratch / "workspace", checkpoint, options.dtype, tasks=tasks, controls=options.arms - 3)
     job |= {"tasks": tasks, "budget": entries.TOKENS, "stops": sorted(Tokens(checkpoint).stops)}
     peers = _batched(Side("PEFT arm by arm", "peers.generation:arm_by_arm"), options, 120, 24)
     peers += _batched(Side("PEFT mixed", "peers.generation:mixed"), options, 180, 24)
+    if shutil.which("llama-server") and options.dtype == "float32" and not options.nf4:
+        peers += _batched(Side("llama.cpp", "peers.with_llama_cpp:arm_by_arm"), options, 32, 8)
+    target = 5 if options.arms >= 22 else 4
     title = f"Generation: {len(job['arms'])} arms, {len(tasks)} tasks, {label}"
-    yield Case(title, 2.5, job, _ours("stage:replies"), peers, partial(agreement.replies, options.dtype))
+    yield Case(title, target, job, _ours("stage:replies"), peers, partial(agreement.replies, options.dtype))
 
 
 def choice(options: Options, scratch: Path) -> Iterator[Case]:
@@ -63,7 +67,7 @@ def choice(options: Options, scratch: Path) -> Iterator[Case]:
     job |= entries.frozen_edit(scratch / "workspace", checkpoint, options.dtype, tasks=tasks) | {"tasks": tasks}
     peers = _batched(Side("lm-eval", "peers.choice:lm_eval", own_environment=True), options, 64, 4)
     title = f"Choice: {len(job['arms'])} arms, {len(tasks)} {'BLiMP' if options.blimp else 'clause'} pairs, {label}"
-    yield Case(title, 2.5, job, _ours("stage:choices"), peers, partial(agreement.choices, options.dtype))
+    yield Case(title, 3, job, _ours("stage:choices"), peers, partial(agreement.choices, options.dtype))
 
 
 def assay(options: Options, scratch: Path) -> Iterator[Case]:
@@ -79,7 +83,7 @@ def assay(options: Options, scratch: Path) -> Iterator[Case]:
         title = f"Assay: {len(families)} families, {label}"
         # TransformerLens cannot split GPT-2's fused attention weights once they are quantised.
         able = peers if options.nf4 and checkpoint.architecture.transposed else [*peers, lens]
-        yield Case(title, 5, job, _ours("studies:assay"), able, partial(agreement.assays, options.dtype))
+        yield Case(title, 3, job, _ours("studies:assay"), able, partial(agreement.assays, options.dtype))
 
 
 def patching(options: Options, scratch: Path) -> Iterator[Case]:
@@ -119,7 +123,7 @@ def pretest(options: Options, scratch: Path) -> Iterator[Case]:
     job |= _transcripts(tokens, calls)
     peers = _batched(Side("PEFT forwards", "peers.pretest:arm_by_arm"), options, 4, 4)
     title = f"Pre-test: {len(job['arms'])} arms, {len(calls)} calls, {label}"
-    yield Case(title, 3, job, _ours("studies:pretest"), peers, partial(agreement.pretests, options.dtype))
+    yield Case(title, 3.5, job, _ours("studies:pretest"), peers, partial(agreement.pretests, options.dtype))
 
 
 def fit(options: Options, scratch: Path) -> Iterator[Case]:
@@ -130,7 +134,7 @@ def fit(options: Options, scratch: Path) -> Iterator[Case]:
     job |= _transcripts(tokens, calls) | {"recipe": recipe, "writers": entries.writers(checkpoint)}
     peers = [Side("Forward hooks", "peers.fit:hooks")]
     title = f"Fit: {len(calls)} transcripts, {len(job['writers'])} writers, {label}"
-    yield Case(title, 2, job, _ours("studies:fit"), peers, partial(agreement.fits, options.dtype))
+    yield Case(title, 2.5, job, _ours("studies:fit"), peers, partial(agreement.fits, options.dtype))
 
 
 def _gemma(options: Options, layers: int, device: str) -> tuple[Checkpoint, Json, str]:

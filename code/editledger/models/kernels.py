@@ -2,7 +2,7 @@
 
 import math
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import copy
 from functools import partial
 from typing import Any
@@ -19,22 +19,27 @@ _TANH_GELUS = "gelu_new", "gelu_pytorch_tanh"
 
 
 def tune_kernels(blocks: nn.Module, head: nn.Module, dtype: torch.dtype) -> None:
-    """Replace GELU, and send linear layers to oneDNN. NF4 ones are held unpacked in up to a quarter of free memory.
-
-    torch's own choice for float32 is MKL, which packs W anew at every call and runs at half speed on AMD.
-    """
     gelus = {type(ACT2FN[name]) for name in _TANH_GELUS if name in ACT2FN}
-    onednn = _onednn_serves(dtype)
-    spare = available() // 4
-    modules: list[Any] = [*blocks.modules(), head]
-    for module in modules:
+    for module in blocks.modules():
         if type(module) in gelus:
             module.forward = _gelu
-        elif not (onednn and isinstance(module, nn.Linear | Conv1D) and module.weight.is_cpu):
+    tune_linears(blocks.modules(), dtype, release=True)
+    tune_linears([head], dtype)  # it may be tied to the embeddings
+
+
+def tune_linears(modules: Iterable[Any], dtype: torch.dtype, *, release: bool = False) -> None:
+    """Send linear layers to oneDNN. NF4 ones are held unpacked in up to a quarter of free memory.
+
+    torch's own choice for float32 is MKL, which packs W anew at every call and runs at half speed on AMD.
+    With `release`, the stock weights are let go.
+    """
+    spare = available() // 4
+    for module in modules if _onednn_serves(dtype) else ():
+        if not (isinstance(module, nn.Linear | Conv1D) and module.weight.is_cpu):
             continue
-        elif type(module) in (nn.Linear, Conv1D):
+        if type(module) in (nn.Linear, Conv1D):
             _pack(module, module.weight.T if isinstance(module, Conv1D) else module.weight)
-            if module is not head:  # the head may be tied to the embeddings
+            if release:
                 module.weight.data = module.weight.new_empty(0)
         elif state := getattr(module.weight, "quant_state", None):
             # Both ways give the same bits, so free memory decides only the speed.

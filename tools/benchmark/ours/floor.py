@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from benchmark.child import Clock, Json
-from editledger.models.kernels import tune_kernels
+from editledger.models.kernels import tune_linears
 from editledger.models.memory import reusing_buffers
 
 
@@ -32,7 +32,7 @@ class _Counter(Clock):
 def _best_rate(dtype: torch.dtype) -> float:
     """Operations a second in one large product, through torch's own kernel or ours."""
     stock, tuned = (nn.Linear(2048, 2048, bias=False, dtype=dtype) for _ in range(2))
-    tune_kernels(nn.ModuleList(), tuned, dtype)
+    tune_linears([tuned], dtype)
     x = torch.randn(1024, 2048, dtype=dtype)
     with reusing_buffers():
         seconds = min(min(repeat(partial(layer, x), number=1, repeat=30)) for layer in (stock, tuned))

@@ -9,11 +9,11 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 
 from benchmark.child import Clock, Json
-from benchmark.peers.common import load
+from benchmark.peers.common import load_stock
 
 
 def load_and_save(job: Json, clock: Clock) -> Json:
-    model, given = load(job), load_file(job["bases"])
+    model, given = load_stock(job), load_file(job["bases"])
     norms, keys = {}, {}
     for path, module in model.named_modules():
         if hasattr(module, "quant_state"):

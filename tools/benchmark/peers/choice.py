@@ -5,7 +5,7 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 
 from benchmark.child import Clock, Json
-from benchmark.peers.common import as_arm, in_stated_precision, with_adapters
+from benchmark.peers.common import as_arm, in_stated_precision, with_adapters, with_our_kernels
 
 
 def lm_eval(job: Json, clock: Clock) -> Json:
@@ -20,6 +20,7 @@ def lm_eval(job: Json, clock: Clock) -> Json:
         add_bos_token=False,
     )
     model = in_stated_precision(with_adapters(harness.model, job), getattr(torch, job["dtype"]))
+    with_our_kernels(model, job)
     model.config.use_cache = False
     clock.loaded()
     # lm-eval stands BOS in for an empty context. Before any other it is spelt out, since not all tokenizers add one.

@@ -10,11 +10,24 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmark.child import Json
+from editledger.models.kernels import tune_linears
 
 Ids = list[int]
 
 
 def load(job: Json, attention: str = "sdpa") -> Any:
+    return with_our_kernels(load_stock(job, attention), job)
+
+
+def with_our_kernels(model: Any, job: Json) -> Any:
+    """The matrix kernels that editledger would use here. The weights stay, for an adapter to be merged into."""
+    if not job["stock"]:
+        layers = [module for name, module in model.named_modules() if "lora_" not in name]
+        tune_linears([layer for layer in layers if not hasattr(layer, "base_layer")], getattr(torch, job["dtype"]))
+    return model
+
+
+def load_stock(job: Json, attention: str = "sdpa") -> Any:
     dtype = getattr(torch, job["dtype"])
     model = AutoModelForCausalLM.from_pretrained(
         job["model"], dtype=dtype, device_map={"": job["device"]}, attn_implementation=attention
@@ -41,6 +54,13 @@ def load_tokenizer(job: Json) -> Any:
 def raw(tokenizer: Any, texts: Sequence[str]) -> list[Ids]:
     bos = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
     return [bos + ids for ids in tokenizer(list(texts), add_special_tokens=False).input_ids]
+
+
+def prompts_of(tokenizer: Any, tasks: Sequence[Json]) -> list[Ids]:
+    if not tokenizer.chat_template:
+        return raw(tokenizer, [task["prompt"] for task in tasks])
+    chats = [[{"role": "user", "content": task["prompt"]}] for task in tasks]
+    return tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=True)["input_ids"]
 
 
 def patching_inputs(job: Json) -> tuple[Tensor, Tensor, Tensor]:
@@ -73,11 +93,17 @@ def as_arm(model: PeftModel, job: Json, arm: str) -> Iterator[None]:
         return
     model.set_adapter(adapter_name(job, arm))
     # Merged, an adapter costs nothing; but bfloat16 and NF4 weights would round the update away.
-    if merged := job["dtype"] == "float32" and not getattr(model.config, "quantization_config", None):
-        model.merge_adapter()
+    if job["dtype"] != "float32" or getattr(model.config, "quantization_config", None):
+        yield
+        return
+    edited = [module.base_layer for module in model.modules() if hasattr(module, "base_layer")]
+    before = [layer.forward for layer in edited]
+    model.merge_adapter()
+    with_our_kernels(torch.nn.ModuleList(edited), job)
     yield
-    if merged:
-        model.unmerge_adapter()
+    model.unmerge_adapter()
+    for layer, forward in zip(edited, before, strict=True):
+        layer.forward = forward
 
 
 def by_length(sequences: Sequence[Ids], size: int) -> list[list[int]]:

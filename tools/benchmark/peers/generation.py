@@ -16,7 +16,7 @@ from benchmark.peers.common import (
     load,
     load_tokenizer,
     padded,
-    raw,
+    prompts_of,
     with_adapters,
 )
 
@@ -59,11 +59,7 @@ def _stage(job: Json, clock: Clock, schedule: Schedule) -> Json:
     clock.loaded()
 
     def run(tasks: list[Json], budget: int) -> Json:
-        if tokenizer.chat_template:
-            chats = [[{"role": "user", "content": task["prompt"]}] for task in tasks]
-            prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=True)["input_ids"]
-        else:
-            prompts = raw(tokenizer, [task["prompt"] for task in tasks])
+        prompts = prompts_of(tokenizer, tasks)
         return {
             arm: [tokenizer.decode(reply, clean_up_tokenization_spaces=False) for reply in replies]
             for arm, replies in schedule(model, job, prompts, budget).items()

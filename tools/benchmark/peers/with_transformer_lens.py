@@ -10,11 +10,12 @@ from transformer_lens.patching import get_act_patch_attn_head_out_all_pos, get_a
 
 from benchmark.child import Clock, Json
 from benchmark.peers.assay import Place, run
-from benchmark.peers.common import load, patching_inputs
+from benchmark.peers.common import load, patching_inputs, with_our_kernels
 
 
 def _bridge(job: Json, model: Any) -> Any:
-    return TransformerBridge.boot_transformers(job["model"], hf_model=model, device=job["device"], dtype=model.dtype)
+    bridge = TransformerBridge.boot_transformers(job["model"], hf_model=model, device=job["device"], dtype=model.dtype)
+    return with_our_kernels(bridge, job)  # it has made some layers anew
 
 
 class _Patcher:
