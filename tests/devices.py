@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 CPU = torch.device("cpu")
 CARDS = [torch.device("cuda", 0), torch.device("cuda", 1)]
 _INDEXING = {"__getitem__", "__setitem__", "index_put", "index_put_"}
+_WAITING = {"cpu", "item", "tolist", "nonzero", "unique", "__bool__", "__int__", "__float__", "__index__"}
 _ASKING = {"_has_compatible_shallow_copy_type", "__set__", "view_as", "expand_as", "copy_", "grad"}
 
 
@@ -41,11 +42,16 @@ def _named(device):
 class _Cards(TorchFunctionMode):
     """Raises where CUDA would: on operands from two devices, and on a card's tensor as a numpy array."""
 
+    transfers = 0
+    """To the host, each of which would wait for the card."""
+
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
         if name == "__get__" and function.__self__.__name__ in ("device", "is_cpu", "is_cuda"):
             place = place_of(args[0])
             return {"device": place, "is_cpu": place == CPU, "is_cuda": place in CARDS}[function.__self__.__name__]
+        if name in _WAITING and place_of(args[0]) in CARDS:
+            self.transfers += 1
         if name in ("to", "cpu"):
             return self._moved(*args, **kwargs) if name == "to" else self._moved(args[0], CPU)
         if name in ("numpy", "__array__") and place_of(args[0]) in CARDS:

@@ -73,7 +73,7 @@ def decoding_peak(engine: Engine, arms: int, tokens: int) -> int:
     with torch.no_grad(), PeakCounter() as counter:
         cache = KvCache(engine, Updates(engine, edits, apart={arms - 1}), prompts, tokens + REPLY)
         cache.join(prompts)
-        cache.step(engine.tensor([5] * arms))
+        cache.step(np.full(arms, 5))
     return counter.peak
 
 

@@ -1,5 +1,7 @@
 """Every path of the engine on pretended cards, which fails on a tensor that lies on the wrong one."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -96,6 +98,26 @@ def test_an_entry_is_fitted_pretested_and_run_on_two_cards(lab, spread, tmp_path
     assert events(lab, "x", "shard")[0]["data"]["environment"]["device"] == "Pretended + Pretended"
     references = [[row for row in outcomes(own, "x") if row["arm"] == "reference"] for own in (lab, on_cpu)]
     assert references[0] == references[1]
+
+
+@pytest.mark.parametrize("temperature", [0, 0.7])
+def test_a_decoding_step_on_a_card_waits_for_it_once_and_seldom_changes_its_shapes(base, spread, temperature):
+    with two_cards() as cards:
+        engine = start_engine(Checkpoint(base("llama")), "float32", "cuda:0")
+        engine.tokens.stops = frozenset()
+        steps, attend = [], torch.nn.functional.scaled_dot_product_attention
+
+        def note(queries, keys, *others, **options):
+            steps.append((cards.transfers, keys.shape))
+            return attend(queries, keys, *others, **options)
+
+        requests = [Request([5 + i, 7, 8], 70 - 4 * i, [1, 2]) for i in range(16)]
+        local = Local(engine, {}, {"reference": {}, "edit": agreement.random_edit(engine.checkpoint)})
+        with mock.patch("torch.nn.functional.scaled_dot_product_attention", note):
+            local.generate(["reference", "edit"], requests, temperature)
+    transfers, shapes = zip(*steps[-4 * 69 :: 4], strict=True)
+    assert set(np.diff(transfers)) == {1}
+    assert len(set(shapes)) <= 6  # rows halve four times, and the width doubles once
 
 
 def test_the_pretended_cards_refuse_what_real_ones_do():

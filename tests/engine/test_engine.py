@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from peft import PeftModel
 
 import tiny
-from editledger.adapters.factors import Factors, stack, zeros_like
+from editledger.adapters.factors import Factors, scaled, stack, zeros_like
 from editledger.adapters.lora import lora_files, write_folder
 from editledger.engine import core, prefix_cache, walk
 from editledger.engine.decode import decode
@@ -107,6 +107,53 @@ def test_rows_that_share_an_opening_decode_as_peft_does_alone(checkpoint, tmp_pa
         assert [reply[arm] for reply in replies] == [greedy(model, r.prompt, r.budget) for r in requests]
     assert all(reply[0] == reply[3] for reply in replies)
     assert any(reply[0] != reply[1] != reply[2] for reply in replies)
+
+
+def rows_through(engine, layer):
+    """Filled with the number of tokens in each call of a block's MLP."""
+    seen = []
+    engine.modules[engine.architecture.writer(layer, "mlp")].register_forward_pre_hook(
+        lambda _, args: seen.append(args[0].shape[:-1].numel())
+    )
+    return seen
+
+
+def test_below_the_fork_each_distinct_history_is_decoded_once(base):
+    engine = start_engine(Checkpoint(base("llama")), "float32", "cpu")
+    edits = [scaled(random_adapter(engine.checkpoint, seed, layers=(2, 3)), 0.2) for seed in range(4)]
+    below, above = rows_through(engine, 1), rows_through(engine, 2)
+    updates, requests = Updates(engine, [{}, {}, *edits], apart={1}), [Request(text, 6) for text in sequences()]
+    replies = engine.within_memory(lambda: decode(engine, updates, requests))
+    rows = [(i, arm == 1, reply) for i, by_arm in enumerate(replies) for arm, reply in enumerate(by_arm)]
+    going = [[(i, apart, tuple(reply[:n])) for i, apart, reply in rows if len(reply) > n] for n in range(1, 6)]
+    assert above[-5:] == [len(step) for step in going]
+    assert below[-5:] == [len(set(step)) for step in going]
+    assert 18 < below[-1] < above[-1]
+
+
+def test_each_of_several_openings_is_held_once_for_an_arm(base, monkeypatch):
+    monkeypatch.setattr(prefix_cache, "_WORTH_A_BATCH", 8)
+    monkeypatch.setattr(prefix_cache, "_SHORTEST", 8)
+    engine, held = start_engine(Checkpoint(base("gemma3_text")), "float32", "cpu"), set()
+    hold = prefix_cache.PrefixCache.hold
+    monkeypatch.setattr(prefix_cache.PrefixCache, "hold", lambda own, *args: held.add(len(own)) or hold(own, *args))
+    openings = [sequences(seed=1)[0], sequences(seed=2)[0][:11]]
+    texts = [[*opening, 10 + i, 9] for i in range(4) for opening in openings] + sequences(2, seed=3)
+    updates = Updates(engine, [{}, {}])
+    replies = engine.within_memory(lambda: decode(engine, updates, [Request(text, 4) for text in texts]))
+    assert held >= {13, 11}
+    assert [reply[1] for reply in replies] == [greedy(tiny.plain(base("gemma3_text")), text, 4) for text in texts]
+
+
+def test_memory_that_was_never_written_reaches_no_reply(base, monkeypatch):
+    """Rows of unlike lengths part, leave and join, in a cache that begins as NaN."""
+    monkeypatch.setattr("editledger.engine.kv_cache._MOST_ROWS", 12)
+    engine, chance = start_engine(Checkpoint(base("gemma3_text")), "float32", "cpu"), random.Random(0)
+    updates = Updates(engine, [{}, *(random_adapter(engine.checkpoint, seed, layers=(2, 3)) for seed in (1, 2))])
+    requests = [Request(text[: chance.randint(1, 14)], chance.randint(1, 9)) for text in sequences(30)]
+    alone = [engine.within_memory(lambda one=one: decode(engine, updates, [one]))[0] for one in requests]
+    monkeypatch.setattr(torch.Tensor, "new_empty", lambda self, *shape: self.new_full(shape, torch.nan))
+    assert engine.within_memory(lambda: decode(engine, updates, requests)) == alone
 
 
 @pytest.mark.parametrize("side", ["input", "output"])

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from editledger.engine.attention import Kernel, additive, scheduled_by
 from editledger.engine.core import Engine
-from editledger.engine.prefix_cache import PrefixCache, RowGrid
-from editledger.engine.score import forks, next_token
+from editledger.engine.prefix_cache import PrefixCache
+from editledger.engine.rings import Rings
+from editledger.engine.score import forks
 from editledger.engine.tree import Tree
 from editledger.engine.updates import Updates
-from editledger.engine.walk import Cache, State, Walk
+from editledger.engine.walk import State, Walk
 from editledger.models.stored import Array
 from editledger.models.tokens import Ids
 
@@ -24,11 +24,7 @@ _STATES = 4
 
 
 class KvCache:
-    """Keys and values of every row that is being decoded, for the tokens after the shared prefix.
-
-    It is allocated once. Each row has a ring in each layer: as long as the longest sequence, or in a sliding layer
-    as its window. Place s of a ring holds the latest position that equals s modulo the ring's length.
-    """
+    """Every row that is being decoded. Below their arms' fork, rows with the same tokens so far run as one."""
 
     def __init__(self, engine: Engine, updates: Updates, prompts: Sequence[Ids], length: int) -> None:
         self.engine, self.updates = engine, updates
@@ -37,10 +33,13 @@ class KvCache:
         fitting = self._fitting(max(map(len, prompts)))
         self.capacity = max(1, min(len(prompts), _MOST_ROWS // updates.arms, fitting))
         """In prompts, each with a row for every arm."""
-        self.arms, self.prompts, self.lengths = np.empty((3, 0), np.int64)
-        """Of each row: its arm, its prompt's number, and its tokens after the prefix."""
+        self._arms = np.empty(0, np.int64)
+        """Each row's."""
+        self._together = [arm for arm in range(updates.arms) if arm not in updates.apart]
         self._joined = 0
-        self._cache: Cache = {}
+        shared, slots = _shared_blocks(updates), self.capacity * updates.arms
+        self._trunk = Rings(updates, range(shared), self.prefix, self.rings, slots)
+        self._branches = Rings(updates, range(shared, len(engine.blocks)), self.prefix, self.rings, slots)
         if self.prefix:
             self._prefill(Walk(engine, Tree([self.prefix.tokens])), self.prefix.hold)
 
@@ -64,7 +63,7 @@ class KvCache:
 
     def room(self) -> int:
         """Prompts that may join now. They wait for company, since a prefill of a few is slow."""
-        free = self.capacity - math.ceil(len(self.arms) / self.updates.arms)
+        free = self.capacity - math.ceil(len(self._arms) / self.updates.arms)
         return free if 4 * free >= self.capacity else 0
 
     def _prefill(
@@ -82,81 +81,55 @@ class KvCache:
             return torch.cat(last.hidden, 1)[0, list(ends)]
 
         follow(0)
-        together = [arm for arm in range(updates.arms) if arm not in updates.apart]
-        return [finish(arm, state) for arm, state in enumerate(forks(walk, updates, partial(hold, together)))]
+        return [finish(arm, state) for arm, state in enumerate(forks(walk, updates, partial(hold, self._together)))]
 
     def join(self, prompts: Sequence[Ids]) -> Tensor:
         """Add rows, arm by arm, and return their scores for the first new token."""
         engine, updates, shared = self.engine, self.updates, len(self.prefix)
         tree = Tree(prompts)
         paths = [path[shared:] for path in tree.paths]
+        numbers, lengths = self._joined + np.arange(len(prompts)), np.array(list(map(len, paths)))
+        self._joined += len(prompts)
+        self._arms = np.append(self._arms, np.repeat(range(updates.arms), len(prompts)))
+        first = min(self._together, default=0)
+        self._trunk.add([arm if arm in updates.apart else first for arm in range(updates.arms)], numbers, lengths)
+        self._branches.add(range(updates.arms), numbers, lengths)
         ring_nodes = {ring: engine.tensor(_ring_nodes(paths, ring)) for ring in set(self.rings)}
 
         def hold(arms: Sequence[int], layer: int, stored: Tensor) -> None:
-            if layer not in self._cache:
-                shape = 2, self.capacity * updates.arms, stored.shape[1], self.rings[layer], stored.shape[3]
-                self._cache[layer] = stored.new_zeros(shape)
             nodes = ring_nodes[self.rings[layer]].to(stored.device)
             gathered = stored.index_select(2, nodes.flatten()).unflatten(2, nodes.shape).transpose(1, 2)
-            for arm in arms:
-                first = len(self.arms) + arm * len(prompts)
-                self._cache[layer][:, first : first + len(prompts), :, : nodes.shape[1]] = gathered
+            (self._trunk if layer in self._trunk.layers else self._branches).hold(arms, layer, gathered)
 
         walk = Walk(engine, tree, np.arange(shared, tree.size))
         ends = [path[-1] - shared for path in paths]
-        scores = [next_token(engine, last, updates, arm) for arm, last in enumerate(self._prefill(walk, hold, ends))]
-        self.arms = np.append(self.arms, np.repeat(range(updates.arms), len(prompts)))
-        self.prompts = np.append(self.prompts, np.tile(self._joined + np.arange(len(prompts)), updates.arms))
-        self.lengths = np.append(self.lengths, [len(path) for path in paths] * updates.arms)
-        self._joined += len(prompts)
-        return torch.cat(scores)
+        return self._scores(torch.cat(self._prefill(walk, hold, ends)), self._arms[-len(prompts) * updates.arms :])
 
-    def step(self, tokens: Tensor) -> Tensor:
+    def step(self, tokens: Array) -> Tensor:
         """Append a token to each row, and return their next scores."""
-        engine, prefix = self.engine, self.prefix
-        longest = int(self.lengths.max()) + 1
-        lengths = engine.tensor(self.lengths)
-        positions = lengths + len(prefix)
+        hidden = self._trunk.step(tokens, self._arms, None) if self._trunk.layers else None
+        return self._scores(self._branches.step(tokens, self._arms, hidden), self._arms)
 
-        @cache
-        def view(window: int | None, ring: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-            """Each row's number, its place in the ring, and its mask over the prefix and the ring."""
-            own = torch.arange(min(ring, longest), device=engine.device) <= lengths[:, None]
-            visible = torch.cat([prefix.visible(window, positions), own], 1)
-            mask = additive(visible, engine.dtype)[:, None, None]
-            return torch.arange(len(tokens), device=device), (lengths % ring).to(device), mask.to(device)
-
-        grid = cache(partial(RowGrid, self.arms, self.prompts))
-
-        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, kernel: Kernel) -> Tensor:
-            stored = self._cache[engine.kv_source[layer]]
-            rows, places, mask = view(engine.windows[layer], self.rings[layer], stored.device)
-            if engine.owns_cache(layer):
-                stored[0, rows, :, places] = k[:, :, 0]
-                stored[1, rows, :, places] = v[:, :, 0]
-            own = stored[:, : len(rows), :, :longest]
-            # The query heads of one key head stand in for a sequence of queries.
-            queries = q[:, :, 0].to(stored.device).unflatten(1, (stored.shape[2], -1))
-            if prefix:
-                seen = prefix.attend(layer, grid(stored.device), queries, own, mask, kernel)
-            else:
-                seen = kernel(queries, own[0], own[1], mask)
-            return seen.flatten(1, 2)[:, None].to(q.device)
-
-        with engine.hooked(self.updates.of_rows(engine.tensor(self.arms))), scheduled_by(attend):
-            scores = engine.forward(tokens[:, None], positions[:, None])[:, 0]
-        self.lengths = self.lengths + 1
-        return scores
+    def _scores(self, hidden: Tensor, arms: Array) -> Tensor:
+        with self.engine.hooked(self.updates.of_rows(np.resize(arms, len(hidden)), [None])):
+            return self.engine.logits(hidden)[: len(arms)]
 
     def keep(self, rows: list[int]) -> None:
-        """Only these rows go on, in this order. Those that keep their place are not copied."""
-        moved = [(new, old) for new, old in enumerate(rows) if new != old]
-        if moved:
-            pairs = self.engine.tensor(moved).T
-            for stored in self._cache.values():
-                new, old = pairs.to(stored.device)
-                stored[:, new] = stored[:, old]
-        self.arms, self.prompts, self.lengths = self.arms[rows], self.prompts[rows], self.lengths[rows]
+        """Only these rows go on, in this order."""
+        self._arms = self._arms[rows]
+        for rings in (self._trunk, self._branches):
+            rings.slot_of = rings.slot_of[rows]
+
+
+def _shared_blocks(updates: Updates) -> int:
+    """How many of the first blocks treat all arms alike, and lend their keys to no later one."""
+    engine = updates.engine
+    if engine.device.type != "cpu":  # there a step costs by its launches, and rows that part would change its shapes
+        return 0
+    shared = updates.fork if updates.arms - len(updates.apart) > 1 else 0
+    while (lowest := min([shared, *engine.kv_source[shared:]])) < shared:
+        shared = lowest
+    return shared
 
 
 def _ring_nodes(paths: Sequence[Array], ring: int) -> Array:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from editledger.engine.core import Engine
 from editledger.engine.updates import Updates
+from editledger.models.stored import Array
 from editledger.models.tokens import Ids, Request
 
 _MOST_ROWS = 256
@@ -17,8 +18,15 @@ _KEYWORDS = "cache", "past_key_values", "cache_params"
 _PADDING = -1
 
 
-def company(engine: Engine, request: Request) -> Hashable:
-    """Requests may share a batch only if this is equal. Otherwise one would change another's reply."""
+def companies(engine: Engine, requests: Sequence[Request]) -> list[list[int]]:
+    """The numbers of the requests that may share a batch. Others would change each other's replies."""
+    found: dict[Hashable, list[int]] = {}
+    for number, request in enumerate(requests):
+        found.setdefault(_company(engine, request), []).append(number)
+    return list(found.values())
+
+
+def _company(engine: Engine, request: Request) -> Hashable:
     first, last = len(request.prompt), len(request.prompt) + request.budget - 1
     switches = engine.past_switch(first) != engine.past_switch(last)
     if engine.plain and (switches or not engine.pads):
@@ -57,15 +65,15 @@ class PlainCache:
         """Start a batch with a row for each arm and prompt, and return their scores for the first new token."""
         width, arms = max(map(len, prompts)), self.updates.arms
         self._tokens = np.array([[_PADDING] * (width - len(prompt)) + prompt for prompt in prompts] * arms)
-        self._arms = self.engine.tensor(np.repeat(range(arms), len(prompts)))
+        self._arms = np.repeat(range(arms), len(prompts))
         self._alive = list(range(len(self._tokens)))
         self._cache: Any = None
         return self._forward()
 
-    def step(self, tokens: Tensor) -> Tensor:
+    def step(self, tokens: Array) -> Tensor:
         """Append a token to each row that goes on, and return their next scores."""
         self._tokens = np.pad(self._tokens, ((0, 0), (0, 1)))
-        self._tokens[self._alive, -1] = tokens.tolist()
+        self._tokens[self._alive, -1] = tokens
         return self._forward()
 
     def keep(self, rows: list[int]) -> None:

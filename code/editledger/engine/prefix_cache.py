@@ -12,8 +12,21 @@ from editledger.engine.walk import Cache
 from editledger.models.stored import Array
 from editledger.models.tokens import Ids, shared_length
 
-_SHORTEST = 64
+_SHORTEST = 16
 """A shorter one saves less than attending to it apart costs."""
+_WORTH_A_BATCH = 64
+"""Tokens that so many rows must share, beyond what all do, to be decoded apart from the others."""
+
+
+def by_opening(prompts: Sequence[Ids], arms: int) -> list[list[int]]:
+    """The prompts' numbers, in batches. Each long opening that enough rows share, and not all, gets its own."""
+    end = shared_length(min(prompts, default=[]), max(prompts, default=[])) + _WORTH_A_BATCH
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for number, prompt in enumerate(prompts):
+        groups.setdefault(tuple(prompt[:end]) if len(prompt) > end else (), []).append(number)
+    large = [own for key, own in groups.items() if key and len(own) > 1 and arms * len(own) >= _WORTH_A_BATCH]
+    rest = sorted(set(range(len(prompts))).difference(*large))
+    return [*large, rest] if rest else large
 
 
 class PrefixCache:

@@ -101,7 +101,7 @@ class Probe:
             scores = [cache.join(prompts)]
             for step in range(2):
                 column = [tokens[length + step] for tokens, length in zip(self._sequences, lengths, strict=True)]
-                scores.append(cache.step(engine.tensor(column)))
+                scores.append(cache.step(np.array(column)))
         except Exception as error:
             if ran_out(error):
                 raise

@@ -93,8 +93,12 @@ def picked(
 
 def finite(values: Array) -> Array:
     if not np.isfinite(values).all():
-        raise InvalidRun("The model gave a value that is not finite. Try a wider dtype or a smaller edit.")
+        raise not_finite()
     return values
+
+
+def not_finite() -> InvalidRun:
+    return InvalidRun("The model gave a value that is not finite. Try a wider dtype or a smaller edit.")
 
 
 def log_probs(engine: Engine, updates: Updates, continued: Sequence[tuple[Ids, int]]) -> list[Array]:
@@ -145,7 +149,8 @@ def activations(
             finite(values.sum(dtype=torch.float32).numpy())
             if path not in captured[side]:
                 captured[side][path] = values.new_empty(count, values.shape[1])
-            captured[side][path][visit.points] = values[visit.rows]
+            rows = values.index_select(0, torch.from_numpy(visit.rows))
+            captured[side][path].index_copy_(0, torch.from_numpy(visit.points), rows)
     return captured
 
 

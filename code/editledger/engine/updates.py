@@ -1,15 +1,18 @@
 """Every arm's low-rank update, added beside the frozen weights."""
 
-from collections.abc import Collection, Sequence
-from functools import partial
+from collections.abc import Collection, Container, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from editledger.adapters.factors import Adapter, stack
 from editledger.engine.core import Engine, Hook
 from editledger.models.architectures import layer_of
+from editledger.models.kernels import Product, product_with
+from editledger.models.stored import Array
 
 
 class Updates:
@@ -47,23 +50,30 @@ class Updates:
                 self._factors[path] = engine.tensor(a), engine.tensor(b)
 
     def of_arm(self, arm: int) -> list[Hook]:
-        return [(path, partial(_add, a[arm], b[arm], None)) for path, (a, b) in self._factors.items()]
+        return [
+            (path, partial(_add, partial(linear, weight=a[arm]), b[arm], None))
+            for path, (a, b) in self._factors.items()
+        ]
 
-    def of_rows(self, arms: Tensor) -> list[Hook]:
-        """One product serves all arms; each row of the batch keeps its own arm's columns."""
-        own = (
-            (arms[:, None] == torch.arange(self.arms, device=arms.device))
-            .repeat_interleave(self._rank, 1)
-            .float()[:, None]
-        )
-        return [(path, partial(_add, a.flatten(0, 1), b.flatten(0, 1), own)) for path, (a, b) in self._factors.items()]
+    def of_rows(self, arms: Array, layers: Container[int | None] | None = None) -> list[Hook]:
+        """One product serves all arms; each row keeps its own arm's columns. The head's layer is None."""
+        own = self.engine.tensor(np.repeat(arms[:, None] == np.arange(self.arms), self._rank, 1)).float()[:, None]
+        return [
+            (path, partial(_add, keys, self._factors[path][1].flatten(0, 1), own))
+            for path, (layer, keys) in self._all_keys.items()
+            if layers is None or layer in layers
+        ]
+
+    @cached_property
+    def _all_keys(self) -> dict[str, tuple[int | None, Product]]:
+        return {path: (layer_of(path), product_with(a.flatten(0, 1))) for path, (a, _) in self._factors.items()}
 
 
-def _add(a: Tensor, b: Tensor, own: Tensor | None, x: Tensor, y: Tensor) -> Tensor:
+def _add(keys: Product, b: Tensor, own: Tensor | None, x: Tensor, y: Tensor) -> Tensor:
     # As PEFT does: the update is computed and added in float32, and the sum is rounded.
-    fired = x.float() @ a.T
+    fired = keys(x.float())
     if own is not None:
-        fired = fired.view(len(own), -1, len(a)) * own  # some blocks flatten their rows and tokens into one axis
+        fired = fired.view(len(own), -1, len(b)) * own  # some blocks flatten their rows and tokens into one axis
     rows = y.float().flatten(0, -2)
     add = rows.addmm if y.requires_grad else rows.addmm_
     return add(fired.flatten(0, -2), b).view(y.shape).to(y.dtype)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -92,12 +92,18 @@ class Walk:
         found: dict[str, Tensor] = {}
         slots = self._slots(nodes)
 
+        @cache
+        def among(current: Tensor) -> tuple[Tensor, Tensor]:
+            """The wanted rows of a chunk, and their places in the result. Every module finds the same."""
+            rows = (slots[current] >= 0).nonzero()[:, 0]
+            return rows, slots[current[rows]]
+
         def hook(path: str, x: Tensor, y: Tensor) -> Tensor:
             values = (y if side == "output" else x).flatten(0, -2)
             if path not in found:
                 found[path] = values.new_empty(len(nodes), values.shape[1])
-            here = slots[self.current]
-            found[path][here[here >= 0]] = values[here >= 0]
+            rows, places = among(self.current)
+            found[path].index_copy_(0, places, values.index_select(0, rows))
             return y
 
         return [(path, partial(hook, path)) for path in paths], found

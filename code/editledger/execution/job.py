@@ -15,6 +15,7 @@ from editledger.execution.http_client import HttpClient
 from editledger.execution.runner import InProcess, Proven, Runner
 from editledger.execution.server import ServerBackend
 from editledger.execution.trial import Trial
+from editledger.models.memory import reusing_buffers
 from editledger.schema.base import Base
 from editledger.schema.stage import Harness
 
@@ -49,7 +50,9 @@ def runner_here(job: Job, bases: BaseCache, home: Path, address: str | None) -> 
         from editledger.execution.local import Local
 
         increments = {arm: _found_here(update, job.base, bases) for arm, update in trial.increments.items()}
-        yield InProcess(Local(bases.engine(job.base), trial.champion, increments), trial)
+        local = Local(bases.engine(job.base), trial.champion, increments)
+        with reusing_buffers():  # from one shard to the next
+            yield InProcess(local, trial)
         return
     adapters = AdapterCache(bases.checkpoint(job.base), job.model, trial.champion, all_low_rank(trial.increments))
     with ExitStack() as held:

@@ -1,5 +1,6 @@
 """The decompositions that recipes share. They run in the fit, in float64, and never in the build."""
 
+import scipy.linalg
 import torch
 from torch import Tensor
 
@@ -28,13 +29,20 @@ def top_directions(rows: Tensor, count: int, what: str = "the rows") -> tuple[Te
     """The leading right singular vectors, and their squared singular values."""
     rows = rows.double()
     wide = rows.shape[0] < rows.shape[1]
-    values, vectors = torch.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
-    values, vectors = values.flip(0)[:count], vectors.T.flip(0)[:count]
+    vectors, values = leading(rows @ rows.T if wide else rows.T @ rows, count, what)
+    return unit(vectors @ rows if wide else vectors), values
+
+
+def leading(gram: Tensor, count: int, what: str) -> tuple[Tensor, Tensor]:
+    """The eigenvectors with the largest eigenvalues, as rows, and those values. The others are not computed."""
+    wanted = [max(0, len(gram) - count), len(gram) - 1] if len(gram) else None
+    values, vectors = map(torch.from_numpy, scipy.linalg.eigh(gram.detach().cpu(), subset_by_index=wanted))
+    values, vectors = values.flip(0), vectors.T.flip(0)
     if (found := int((values > 1e-12 * values[:1]).sum())) < count:
         raise BadInput(
             f"{count} directions were asked of {what}, which span only {found}. Ask for fewer, or give more data."
         )
-    return unit(vectors @ rows if wide else vectors), values
+    return vectors.to(gram.device), values.to(gram.device)
 
 
 def ridge(x: Tensor, y: Tensor, penalty: float) -> Tensor:
@@ -44,13 +52,6 @@ def ridge(x: Tensor, y: Tensor, penalty: float) -> Tensor:
     gram.diagonal().add_(penalty * x.square().sum(1).median())
     solved = torch.cholesky_solve((y if wide else x.T @ y)[:, None], torch.linalg.cholesky(gram))[:, 0]
     return x.T @ solved if wide else solved
-
-
-def summary(writes: Tensor, how: int | str, kind: str) -> Tensor:
-    """The mean of a kind's writes, or so many of their top directions."""
-    if isinstance(how, str):
-        return unit(writes.mean(0, keepdim=True))
-    return top_directions(writes, how, f"the {kind!r} positions")[0]
 
 
 def rescale(

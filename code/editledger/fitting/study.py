@@ -1,6 +1,6 @@
 """What a recipe may see: the base with its champion, and fit and check data. No outcome, and no stage's task."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -30,6 +30,8 @@ from editledger.models.tokens import Call, Ids
 from editledger.recipes.base import Fitted, OnWriters
 from editledger.record.files import sha256_json
 from editledger.schema.protocol import Protocol
+
+_BATCH_POINTS = 1024
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,8 @@ class Study:
     """Captured beside the edit's own writers, so that a sweep's variants share one pass."""
     also_blocks: Sequence[int] = ()
     """Likewise, the layers of the residual stream."""
+    shared: bool = False
+    """Other variants will read the same points, so even batches are kept."""
     captured: dict[str, dict[str, Tensor]] = field(default_factory=dict)
     read: set[str] = field(default_factory=set)
     """The tasks and texts that it has read so far."""
@@ -238,6 +242,18 @@ class Study:
         """By writer's path, what it wrote at each point, before any norm that follows it."""
         return self.capture(points, "output")["output"]
 
+    def in_batches(self, points: Sequence[Point]) -> Iterator[tuple[list[Point], dict[str, Tensor]]]:
+        """`outputs` for some whole tasks at a time, so that memory need not grow with the transcripts."""
+        by_task: dict[str, list[Point]] = {}
+        for point in points:
+            by_task.setdefault(point.call.task, []).append(point)
+        batch: list[Point] = []
+        for number, own in enumerate(by_task.values(), 1):
+            batch += own
+            if len(batch) >= _BATCH_POINTS or number == len(by_task):
+                yield batch, (self if self.shared else replace(self, captured={})).outputs(batch)
+                batch = []
+
     def inputs(self, points: Sequence[Point]) -> dict[str, Tensor]:
         return self.capture(points, "input")["input"]
 
@@ -303,7 +319,7 @@ class Study:
         as_given = np.argsort(read_order)
         return lambda vectors: prepared.log_probs(vectors[added_order])[as_given]
 
-    def contrasts(self, points: Sequence[Point], split: str) -> tuple[Tensor, Tensor]:
+    def contrasts(self, points: Sequence[Point], split: str, *, needed: bool = True) -> tuple[Tensor, Tensor]:
         """Two sparse [tasks, points] matrices, which average a task's targets and the foils in the same calls."""
         target, foil = self.protocol.target, self.protocol.foil
         if not (target and foil):
@@ -318,7 +334,7 @@ class Study:
         for (task, _, _), found in places.items():
             if len(found) == 2:
                 tasks.setdefault(task, []).append(found)
-        if split == "fit" and not tasks:
+        if needed and split == "fit" and not tasks:
             raise BadInput(f"No fit transcript has both a {target!r} and a {foil!r} position in one call.")
 
         def means(kind: str) -> Tensor:

@@ -14,6 +14,8 @@ from transformers.pytorch_utils import Conv1D
 
 from editledger.models.memory import available
 
+Product = Callable[[Tensor], Tensor]
+
 _GELU = math.sqrt(8 / math.pi)
 _TANH_GELUS = "gelu_new", "gelu_pytorch_tanh"
 
@@ -48,6 +50,13 @@ def tune_linears(modules: Iterable[Any], dtype: torch.dtype, *, release: bool = 
                 _pack(module, _dequantised(module, dtype))
             else:
                 module.forward = partial(_four_bit, module)  # type: ignore[method-assign]
+
+
+def product_with(weight: Tensor) -> Product:
+    """x to x Wᵀ, by the quicker kernel."""
+    if weight.is_cpu and weight.numel() and _onednn_serves(weight.dtype):
+        return partial(_product, _packed(weight), None)
+    return partial(nn.functional.linear, weight=weight)
 
 
 def _onednn_serves(dtype: torch.dtype) -> bool:
@@ -89,7 +98,7 @@ class _FrozenLinear(torch.autograd.Function):
     """The gradient that oneDNN's product lacks. W is unpacked in the backward pass, and held for that moment only."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, product: Callable[[Tensor], Tensor], weight: Callable[[], Tensor]) -> Tensor:
+    def forward(ctx: Any, x: Tensor, product: Product, weight: Callable[[], Tensor]) -> Tensor:
         ctx.weight = weight
         return product(x)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 _GLIBC_LARGEST = 1 << 25
-_OURS = threading.Event()
+_OURS, _REUSING = threading.Event(), threading.Event()
 
 
 def available() -> int:
@@ -38,11 +38,15 @@ def own_process() -> None:
 
 @contextmanager
 def reusing_buffers() -> Iterator[None]:
-    """glibc hands freed activations back to the system, and paging them in again can be a quarter of a run."""
-    if platform.libc_ver()[0] != "glibc":
+    """glibc hands freed activations back to the system, and paging them in again can be a quarter of a run.
+
+    They are handed back when the outermost of these blocks ends.
+    """
+    if _REUSING.is_set() or platform.libc_ver()[0] != "glibc":
         yield
         return
     libc = ctypes.CDLL(None)
+    _REUSING.set()
     if _OURS.is_set():
         _keep_below(libc, _GLIBC_LARGEST)  # before 2.35, glibc takes no more
         _keep_below(libc, 1 << 29)
@@ -51,6 +55,7 @@ def reusing_buffers() -> Iterator[None]:
     try:
         yield
     finally:
+        _REUSING.clear()
         if _OURS.is_set():
             _keep_below(libc, _GLIBC_LARGEST)
         libc.malloc_trim(0)

@@ -25,45 +25,26 @@ class WriterSubspace(FromTranscripts):
     """The least spectral weight."""
 
     def fit(self, study: Study) -> Fit:
-        import torch
-
-        from editledger.fitting.algebra import orthonormal, outside, rescale, summary, top_directions, unit
-        from editledger.fitting.diagnostics import Diagnostics
+        from editledger.fitting.algebra import rescale
         from editledger.fitting.study import Fit
+        from editledger.fitting.subspaces import check_subspaces, tally_writes
 
         kinds = [kind for kind in (study.protocol.target, study.protocol.foil, *self.guard) if kind]
-        fitted, checked = study.points(*kinds), study.points(*kinds, split="check")
-        points = fitted + checked
-        target, foil = study.contrasts(points, "fit")
-        held_target, held_foil = study.contrasts(points, "check")
-        preserved = {kind: [i for i, point in enumerate(fitted) if point.kind == kind] for kind in self.guard}
-        held_preserved = [len(fitted) + i for i, point in enumerate(checked) if point.kind in self.guard]
-        outputs = study.outputs(points)
-
-        directions, diagnostics = {}, Diagnostics()
-        for writer in study.writers:
-            writes = unit(outputs[writer.path])
-            closing, going_on = target @ writes, foil @ writes
-            contrast = closing - going_on  # one row a task
-            guarded = [unit((closing + going_on).mean(0, keepdim=True))] if self.guard_common else []
-            guarded += [summary(writes[rows], self.guard[kind], kind) for kind, rows in preserved.items()]
-            guard = orthonormal(torch.cat([writes[:0], *guarded]))
-
-            top, energy = top_directions(outside(contrast, guard), self.rank, "the tasks' contrasts")
-            basis = torch.linalg.qr(outside(top, guard).T).Q.T
-            weights = (energy / energy[0]).clamp(self.floor, 1)
-            directions[writer.path] = rescale(basis, weights, guard=guard, share=writer.share)
-
-            held = held_target @ writes - held_foil @ writes
-            diagnostics.sign_auc(writer, held @ basis.T @ (weights * (basis @ contrast.mean(0))))
-            for name, subspace in (("leak", basis), ("leak_unguarded", top_directions(contrast, self.rank)[0])):
-                diagnostics.add(writer, name, (writes[held_preserved] @ subspace.T).norm(dim=1), rms=True)
-        counts = {
-            "fit_contrasts": len(target),
-            "check_contrasts": len(held_target),
-            "guard_directions": len(guard),
+        fitted = study.points(*kinds)
+        counts = {"fit_contrasts": len(study.contrasts(fitted, "fit")[0])}
+        tallies = tally_writes(study, fitted, self.guard)
+        found = {
+            writer: tallies.pop(writer).subspace(self.rank, self.guard, self.guard_common, self.floor)
+            for writer in study.writers
         }
-        return Fit(directions, diagnostics.means() | counts)
+        checked = study.points(*kinds, split="check")
+        counts["check_contrasts"] = len(study.contrasts(checked, "check")[0])
+        counts["guard_directions"] = len(found[study.writers[-1]].guard)
+        directions = {
+            writer.path: rescale(own.basis, own.weights, guard=own.guard, share=writer.share)
+            for writer, own in found.items()
+        }
+        return Fit(directions, check_subspaces(study, checked, self.guard, found) | counts)
 
 
 RECIPE = WriterSubspace

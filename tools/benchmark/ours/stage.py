@@ -12,6 +12,7 @@ from editledger.experiments.edit.runners import trial_of
 from editledger.experiments.experiment import Experiment
 from editledger.experiments.runtime import Runtime
 from editledger.formats.tasks import read_tasks
+from editledger.models.memory import reusing_buffers
 from editledger.models.tokens import Request
 
 
@@ -34,7 +35,7 @@ def _screen(job: Json, clock: Clock, column: str) -> Json:
     plan = groupby(plan_stage([experiment], "screen").tasks, key=lambda task: task.shard)
     shards = [[tasks[task.id] for task in members] for _, members in plan]
     run_shard(backend, trial, [replace(task, max_tokens=3) for task in shards[0][:2]], arms)
-    with clock.timing():
+    with clock.timing(), reusing_buffers():  # as a run does
         rows = [row for shard in shards for row in run_shard(backend, trial, shard, arms)]
     found = {(row["arm"], row["task"]): row[column] for row in rows}
     return {_role(arm): [found[arm, task["id"]] for task in job["tasks"]] for arm in arms}

@@ -55,7 +55,7 @@ class Fits:
             placed = [variant for variant in variants if isinstance(variant, OnWriters) and variant.layers]
             also = [writer for variant in placed for writer in writers_of(variant, experiment.checkpoint)]
             study, self.corpus = study_of(experiment, recipe)
-            self._study = replace(study, also=also, also_blocks=blocks)
+            self._study = replace(study, also=also, also_blocks=blocks, shared=True)
             self.read = study.read
 
     def solution(self, variant: Recipe) -> Solution:
