@@ -183,6 +183,16 @@ def test_reading_and_rebuilding_import_no_torch(lab):
         assert not re.search(r"\| +torch$", done.stderr, re.MULTILINE), command
 
 
+def test_a_freeze_that_needs_only_a_known_tokenizer_imports_no_torch(lab):
+    lab.freeze(lab.edit("x"))
+    lab.export("x", lab.root / "materials/lora")
+    for name in ("y", "z"):
+        lab.edit(name, "adapter", edit={"adapter": "materials/lora"})
+    lab.freeze("y")
+    done = lab.command("freeze", "z", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert done.returncode == 0 and not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
+
+
 def with_command():
     return os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 

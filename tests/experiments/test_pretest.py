@@ -179,7 +179,7 @@ def test_a_sweep_captures_once_agrees_with_the_pretest_and_is_counted(lab, monke
     captures, real = [], Walk.capture
     monkeypatch.setattr(Walk, "capture", lambda *args: captures.extend(args[3:]) or real(*args))
     swept = lab.sweep(lab.edit("x"), sizes=["1%", 0.05], signs=[1, -1], ranks=[1, 2], layers=["0-1", "2-3"])
-    assert (captures, len(swept.variants), swept.tried) == (["output"], 16, 16)
+    assert (captures, len(swept.variants), swept.tried) == (["output"] * 2, 16, 16)  # the fit and the check split
     variant = next(v for v in swept.variants if v["change"] == {"layers": "0-1", "rank": 1, "sign": -1, "size": 0.05})
     alone = lab.pretest(
         lab.edit("x", edit={"layers": "0-1", "rank": 1, "gain": -1, "size": 0.05}, pretest={"controls": 1})

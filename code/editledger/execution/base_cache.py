@@ -2,19 +2,24 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from editledger.errors import InvalidRun
 from editledger.execution.fingerprint import keep_fingerprint
+from editledger.models import facts
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.locate import locate
 from editledger.models.task_vector import TaskVector
 from editledger.models.tokens import Tokens
+from editledger.record.files import Json
 from editledger.schema.base import Base
 
 if TYPE_CHECKING:
     from editledger.engine.core import Engine
+
+_DECIDING = "editledger", "transformers"
 
 
 class BaseCache:
@@ -57,10 +62,15 @@ class BaseCache:
     def require_runnable(self, base: Base) -> None:
         """Refuse a base that the engine could not run, without loading it."""
         checkpoint = self.checkpoint(base)
-        if (checkpoint.digest, base.dtype) not in self._engines:
+
+        def check() -> Json:
             from editledger.models.skeleton import require_runnable
 
             require_runnable(checkpoint)
+            return {}
+
+        if (checkpoint.digest, base.dtype) not in self._engines:  # a base that passed once need not import torch again
+            facts.remembered(facts.place("runnable", [checkpoint.digest, *map(version, _DECIDING)]), check)
 
     def engine(self, base: Base) -> "Engine":
         checkpoint = self.checkpoint(base)

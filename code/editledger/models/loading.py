@@ -22,12 +22,12 @@ from editledger.models.skeleton import (
     linear_paths,
     misfit,
     model_class,
+    model_config,
     refuse_family,
     require_fitting,
     skeleton,
     unsupported,
 )
-from editledger.models.skeleton import model_config as model_config
 from editledger.models.stored import Array, in_parallel
 
 Rewritten = Mapping[str, Callable[[], Array]]

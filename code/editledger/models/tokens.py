@@ -5,17 +5,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
-from pathlib import Path
-from typing import Any
 
 from editledger.errors import BadInput
 from editledger.formats.content import is_letter, is_unspaced
 from editledger.formats.replies import after_thought
-from editledger.formats.tables import LFS_POINTER
 from editledger.formats.tasks import Task
 from editledger.formats.transcripts import Transcript
 from editledger.models.chat import ChatTemplate
-from editledger.models.checkpoint import Checkpoint, read_json, tokenizer_files
+from editledger.models.checkpoint import Checkpoint, read_json
+from editledger.models.tokenizer import load_tokenizer
 from editledger.record.files import Json
 from editledger.schema.base import Base
 
@@ -47,13 +45,11 @@ class Tokens:
     """A base's tokenizer and chat template, under an entry's `template`, `date` and `bos`."""
 
     def __init__(self, checkpoint: Checkpoint, base: Base | None = None) -> None:
-        from editledger.models.loading import model_config
-
         self.base = base or Base(model=checkpoint.folder.name)
-        self._checkpoint, self._config = checkpoint, model_config(checkpoint).get_text_config()
-        self.tokenizer = _load_tokenizer(checkpoint.folder)
+        loaded = load_tokenizer(checkpoint)
+        self._checkpoint, self._positions = checkpoint, loaded.positions
+        self.tokenizer, self.vocabulary = loaded.tokenizer, loaded.vocabulary
         self.template = ChatTemplate(self.tokenizer, self.base)
-        self.vocabulary: int = self._config.vocab_size
         self._own_bos: Ids = [] if self.tokenizer.bos_token_id is None else [self.tokenizer.bos_token_id]
         self.bos = self._own_bos if self.base.bos else []
 
@@ -72,7 +68,7 @@ class Tokens:
 
     def admit(self, sequences: Iterable[Sequence[int]], more: int = 0) -> None:
         """Refuse what the base cannot read, with room for `more` tokens."""
-        vocabulary, limit = self.vocabulary, getattr(self._config, "max_position_embeddings", None)
+        vocabulary, limit = self.vocabulary, self._positions
         for tokens in sequences:
             if not tokens:
                 raise BadInput("A prompt has no tokens.")
@@ -181,26 +177,6 @@ class Tokens:
             stop = next((i for i in range(start, len(whole)) if whole[i] in self.stops), len(whole))
             parts.append((whole[: stop + 1], start))
         return parts
-
-
-def _load_tokenizer(folder: Path) -> Any:
-    from transformers import AutoTokenizer
-
-    files = tokenizer_files(folder)
-    if not files:
-        raise BadInput(f"The model {folder.name} has no tokenizer. Save one into its folder.")
-    try:
-        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    except Exception as error:  # the tokenizers library raises nothing narrower
-        for file in files:
-            if file.read_bytes().startswith(LFS_POINTER.encode()):
-                raise BadInput(
-                    f"{file.name} of the model {folder.name} is a Git LFS pointer, not the file. Run `git lfs pull`."
-                ) from None
-        raise BadInput(
-            f"The tokenizer of the model {folder.name} cannot be loaded ({type(error).__name__}: {error}). "
-            f"If {files[0].name} or tokenizer_config.json is damaged or cut short, copy it again."
-        ) from None
 
 
 def _choice_pairs(task: Task) -> list[tuple[str, str]]:

@@ -12,7 +12,7 @@ import msgspec
 
 from editledger.errors import BadInput, CheckFailed
 from editledger.record import format1
-from editledger.record.events import EVENT_TYPES, Event, Freeze, Header, RunEvent, Start, Withdrawal
+from editledger.record.events import EVENT_TYPES, Event, Freeze, Header, Pretest, RunEvent, Start, Tuning, Withdrawal
 from editledger.record.files import Json, json_bytes, sha256, write_atomic
 from editledger.record.workspace import Workspace
 
@@ -66,8 +66,9 @@ class Record:
             self.damage.append(f"{path} has changed since it was written")
             return
         try:
-            event = _decoded(raw, digest, path)
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError, msgspec.ValidationError):
+            tasks_only = kind == Pretest.kind and not {Event, Pretest} & {*self._only}
+            event = _decoded(raw, digest, path, tasks_only=tasks_only)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError, msgspec.MsgspecError):
             self.damage.append(f"{path} is not an event")
             return
         if (event.header.entry, event.kind) == (self.name, kind):
@@ -166,11 +167,24 @@ def records(workspace: Workspace, only: EventTypes = (Event,)) -> dict[str, Reco
     return {name: Record(workspace, name, only) for name in workspace.names()}
 
 
-def _decoded(raw: bytes, digest: str, path: str) -> Event:
-    fields = json.loads(raw)
+class _PretestTasks(Tuning, frozen=True, kw_only=True):
+    """What a pre-test read, without its tables, which are most of a ledger's bytes."""
+
+    kind = Pretest.kind
+
+
+def _decoded(raw: bytes, digest: str, path: str, *, tasks_only: bool = False) -> Event:
+    if tasks_only:
+        parts = msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
+        tasks = msgspec.json.decode(parts.pop("data"), type=_PretestTasks).tasks
+        fields = {name: msgspec.json.decode(part) for name, part in parts.items()}
+    else:
+        fields = json.loads(raw)
     if fields["format"] > FORMAT:
         raise BadInput(f"{path} was written by a newer editledger. Upgrade to read this ledger.")
     header = msgspec.convert(fields | {"hash": digest, "path": path}, Header)
+    if tasks_only:
+        return _PretestTasks(header=header, tasks=tasks)
     data = fields["data"]
     if fields["format"] == 1:
         data = format1.upgraded(fields["kind"], data, list(header.files))

@@ -12,7 +12,7 @@ from editledger.experiments.patching.sites import Site
 from editledger.formats.patching_items import Item, Prompt
 from editledger.models.architectures import Architecture
 from editledger.models.checkpoint import Checkpoint
-from editledger.models.loading import model_config
+from editledger.models.skeleton import model_config
 from editledger.models.tokens import Ids, Tokens
 
 _ATTENTION = re.compile(r"(?<!linear_)(attn|attention)\.\w+$|mixer\.o_proj$")

@@ -12,7 +12,7 @@ from editledger.experiments.patching.sites import Site, candidates
 from editledger.experiments.patching.subspace import read_basis
 from editledger.formats.content import fingerprint
 from editledger.formats.patching_items import read_items
-from editledger.models.loading import model_config
+from editledger.models.skeleton import model_config
 from editledger.record.files import Json
 
 MOST_SITES = 50_000
