@@ -109,7 +109,7 @@ def test_copies_frozen_together_never_share_a_task_and_their_attempts_are_counte
         drawn += lab.dry_run(name)[0].tasks
         lab.outcomes(name, "confirm", lambda arm, i: i % 2)
     assert len(drawn) == len(set(drawn)) == 180
-    assert all("were tried 3 times, with 3 confirmations" in page(lab, name) for name in names)
+    assert all("were tried 3 times, and 3 of those met fresh tasks" in page(lab, name) for name in names)
 
 
 def test_a_merge_that_undermines_a_champion_is_told_everywhere(lab, tmp_path):

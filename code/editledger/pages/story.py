@@ -122,8 +122,8 @@ def _doubts(view: View) -> list[Block]:
 def _attempts(view: View) -> list[str]:
     if not view.attempts:
         return []
-    entries, confirmations = len(view.attempts.entries), count(view.attempts.confirmations, "confirmation")
-    return [f"This edit and its near-duplicates were tried {entries} times, with {confirmations}."]
+    entries, further = len(view.attempts.entries), view.attempts.confirmations or "none"
+    return [f"This edit and its near-duplicates were tried {entries} times, and {further} of those met fresh tasks."]
 
 
 def _bad_news(view: View) -> list[str]:
