@@ -31,6 +31,7 @@ def test_a_how_to_ends_in_a_verdict(job, base, tmp_path, monkeypatch):
         other = Lab(tmp_path / "other", model)
         other.freeze(other.edit("x", "contrast"))
         other.export("x", root / "materials/my-lora")
+        other.export("x", root / "materials/my-model", merged=True)
     name = None
     for language, block in re.findall(r"```(sh|toml)\n(.*?)```", SECTIONS[job], re.S):
         if language == "toml" and not name:
@@ -46,4 +47,5 @@ def test_a_how_to_ends_in_a_verdict(job, base, tmp_path, monkeypatch):
             assert CliRunner().invoke(app, words[1:], catch_exceptions=False).exit_code == 0
             if "--template" in words:
                 shorten(root)
-    assert editledger.show(name).verdict not in (None, "invalid") and editledger.verify().ok
+    frozen = [status for status in editledger.list_entries() if status.state != "draft"]
+    assert frozen and all(status.verdict not in (None, "invalid") for status in frozen) and editledger.verify().ok

@@ -1,5 +1,8 @@
 """What decoding holds, counted tensor by tensor."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -7,7 +10,7 @@ import memory_count
 import tiny
 from benchmark.synthetic import gemma_config
 from devices import PeakCounter
-from editledger.engine import core, walk
+from editledger.engine import core, start, walk
 from editledger.engine.decode import decode
 from editledger.engine.kv_cache import KvCache
 from editledger.engine.score import log_probs
@@ -60,6 +63,25 @@ def test_plain_batches_keep_to_their_budget(tmp_path, monkeypatch, attention):
     with PeakCounter() as counter:
         engine.within_memory(lambda: decode(engine, Updates(engine, [{}, {}]), requests))
     assert 10_000_000 < counter.peak < 50_000_000
+
+
+@pytest.mark.parametrize("recipe", ["writer-subspace", "keyed-write", "contrast"])
+def test_a_loaded_base_does_not_outlast_its_command(lab, monkeypatch, recipe):
+    models, load = [], start.load_model
+
+    def watched(*args):
+        model = load(*args)
+        models.append(weakref.ref(model.lm_head))
+        return model
+
+    monkeypatch.setattr(start, "load_model", watched)
+    gc.disable()
+    try:
+        lab.freeze(lab.edit("x", recipe))
+        lab.run("x")
+        assert len(models) == 2 and not any(model() for model in models)
+    finally:
+        gc.enable()
 
 
 def test_a_dry_run_estimates_the_peak(lab):

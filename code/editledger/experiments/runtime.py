@@ -28,8 +28,9 @@ class Runtime:
         self.scheduler = scheduler
         self.queued = queued
         """The entries are whichever are due, so the server and the scheduler are for those that can use them."""
-        self.bases = BaseCache(self.workspace.root, device, self.tell)
         self._progress = progress
+        # Not self.tell: in a cycle, a loaded base would outlast its command until Python next collects.
+        self.bases = BaseCache(self.workspace.root, device, lambda what: progress(what, 0, 0) if progress else None)
 
     def tell(self, what: str, done: int = 0, total: int = 0) -> None:
         if self._progress:

@@ -104,7 +104,7 @@ class _FrozenLinear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient @ ctx.weight(), None, None
+        return _product(ctx.weight().T, None, gradient), None, None
 
 
 def _dequantised(module: Any, dtype: torch.dtype) -> Tensor:
