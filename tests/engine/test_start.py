@@ -140,9 +140,7 @@ def test_a_config_that_does_not_fit_its_weights_is_named(base, tmp_path, setting
 def test_weights_that_cannot_fit_are_not_loaded_and_what_would_fit_is_named(base, monkeypatch):
     checkpoint = Checkpoint(base("llama"))
     assert weight_bytes(checkpoint, "float32") == sum(own.nbytes for own in tiny.plain(base("llama")).parameters())
-    assert devices.fits_here(checkpoint, "float32", "cpu")
     monkeypatch.setattr(devices, "available", lambda: weight_bytes(checkpoint, "float32") // 3)
-    assert not devices.fits_here(checkpoint, "float32", "cpu")
     with pytest.raises(Unfinished, match=r'An entry with quantize = "nf4" in bfloat16 \(.*\) would fit'):
         start_engine(checkpoint, "float32", "cpu")
 

@@ -3,8 +3,6 @@
 import torch
 
 from editledger.errors import BadInput
-from editledger.models.checkpoint import Checkpoint
-from editledger.models.footprint import peak_bytes, weight_bytes
 from editledger.models.memory import available
 
 _WEIGHTS_SHARE = 0.85
@@ -33,12 +31,6 @@ def free_bytes(device: torch.device) -> int:
 
 def room_for_weights(device: torch.device) -> int:
     return int(_WEIGHTS_SHARE * free_bytes(device))
-
-
-def fits_here(checkpoint: Checkpoint, dtype: str, device: str | None = None, arms: int = 1, longest: int = 512) -> bool:
-    """Whether the free memory of the devices that would be chosen holds a run's estimated peak."""
-    devices = choose_devices(device, weight_bytes(checkpoint, dtype))
-    return peak_bytes(checkpoint, dtype, arms, longest) <= sum(map(free_bytes, devices))
 
 
 def ran_out(error: BaseException) -> bool:
