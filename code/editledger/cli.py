@@ -478,15 +478,14 @@ def schema(as_json: AsJson = False) -> None:
     print(json.dumps(entry_schema(), indent=None if as_json else 2))
 
 
-def _collect_seldom() -> None:
-    """torch and transformers bring a million lasting objects. Searching them for cycles takes most of a second."""
-    gc.set_threshold(100_000)
+def _skip_the_last_collection() -> None:
+    """Searching torch's and transformers' objects for cycles at the exit takes most of a second."""
     # An author's code may leave a file open, which only the collection at the exit would flush.
     atexit.register(lambda: None if any_loaded() else gc.freeze())
 
 
 def main() -> None:
-    _collect_seldom()
+    _skip_the_last_collection()
     own_process()
     try:
         app()

@@ -1,6 +1,5 @@
 """The decompositions that recipes share. They run in the fit, in float64, and never in the build."""
 
-import scipy.linalg
 import torch
 from torch import Tensor
 
@@ -34,15 +33,14 @@ def top_directions(rows: Tensor, count: int, what: str = "the rows") -> tuple[Te
 
 
 def leading(gram: Tensor, count: int, what: str) -> tuple[Tensor, Tensor]:
-    """The eigenvectors with the largest eigenvalues, as rows, and those values. The others are not computed."""
-    wanted = [max(0, len(gram) - count), len(gram) - 1] if len(gram) else None
-    values, vectors = map(torch.from_numpy, scipy.linalg.eigh(gram.detach().cpu(), subset_by_index=wanted))
-    values, vectors = values.flip(0), vectors.T.flip(0)
+    """The eigenvectors with the largest eigenvalues, as rows, and those values."""
+    values, vectors = torch.linalg.eigh(gram)
+    values, vectors = values.flip(0)[:count], vectors.T.flip(0)[:count]
     if (found := int((values > 1e-12 * values[:1]).sum())) < count:
         raise BadInput(
             f"{count} directions were asked of {what}, which span only {found}. Ask for fewer, or give more data."
         )
-    return vectors.to(gram.device), values.to(gram.device)
+    return vectors, values
 
 
 def ridge(x: Tensor, y: Tensor, penalty: float) -> Tensor:

@@ -1,6 +1,7 @@
 """How much main memory this process may take, and keeping it at hand while a model runs."""
 
 import ctypes
+import gc
 import platform
 import threading
 from collections.abc import Iterator
@@ -32,7 +33,9 @@ def _limits() -> Iterator[int]:
 
 
 def own_process() -> None:
-    """Say that this process is editledger's, so that its allocator may be tuned. glibc cannot undo that."""
+    """Say that this process is editledger's, so that its allocator and collector may be tuned for good."""
+    # Searching torch's million lasting objects for cycles takes a fifth of a second each time.
+    gc.set_threshold(100_000)
     _OURS.set()
 
 
