@@ -367,11 +367,12 @@ def tasks(
     scorer: Annotated[str | None, Option(help="A built-in one, or scorer.py:score.")] = None,
     replies: Annotated[str | None, Option(metavar="COLUMN", help="Mark the replies in this column.")] = None,
     column: Annotated[list[str] | None, Option(metavar="OURS=THEIRS", help="As prompt=Question.")] = None,
+    shape: Annotated[str | None, Option(help="As a stage's, in place of the one that the columns suggest.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show how a task file is read, and how replies would be marked."""
     columns = {ours.strip(): theirs for ours, _, theirs in (pair.partition("=") for pair in column or ())}
-    _show(api.tasks(file, scorer=scorer, replies=replies, columns=columns), as_json, "tasks_read")
+    _show(api.tasks(file, scorer=scorer, replies=replies, columns=columns, shape=shape), as_json, "tasks_read")
 
 
 @app.command()

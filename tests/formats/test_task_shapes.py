@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import editledger
 from editledger.commands.tasks import tasks as tasks_command
 from editledger.errors import BadInput
 from editledger.formats.tasks import Task, read_frozen, read_passages, read_tasks, settle
@@ -296,3 +297,15 @@ def test_sharegpt_s_calls_and_tools(save):
 def test_a_transcript_s_turn_with_its_text_under_another_key_is_refused(save):
     with pytest.raises(BadInput, match="Rename its `value` to `content`"):
         read_transcripts(save([{"messages": [HELLO, {"role": "assistant", "value": "Hi"}]}]))
+
+
+def test_an_authors_own_headers_can_give_continuations(tmp_path):
+    file = tmp_path / "moods.csv"
+    file.write_text("sentence,kind word,harsh word,choices,correct\nThe film was,great,dull,great|dull,0\n")
+    [lettered] = editledger.tasks(file, columns={"prompt": "sentence"}).tasks
+    assert lettered.choices == ("A", "B")
+    [listed] = editledger.tasks(file, columns={"prompt": "sentence"}, shape="plain").tasks
+    file.write_text("sentence,kind word,harsh word\nThe film was,great,dull\n")
+    [paired] = editledger.tasks(file, columns={"prompt": "sentence", "good": "kind word", "bad": "harsh word"}).tasks
+    for task in (listed, paired):
+        assert (task.prompt, task.choices, task.correct) == ("The film was", ("great", "dull"), 0)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
@@ -117,6 +118,7 @@ def test_a_base_as_older_programs_saved_it_pairs_with_a_new_checkpoint(base, tmp
     assert edit["changed"] == 0 and [kind for kind, share in edit["others"].items() if share] == ["norms"]
     lab.site()
     assert "It also changes the norms by" in (lab.root / "site/entries/x/index.html").read_text()
+    assert not any(str(tmp_path).encode() in file.read_bytes() for file in (lab.root / "site").rglob("*.*"))
 
 
 def test_a_dora_is_refused_with_the_way_in_and_comes_in_once_merged(lab, tmp_path):
@@ -157,8 +159,40 @@ def test_another_tokenizer_is_refused_and_another_template_is_said(lab, tmp_path
     vocabulary = words["model"]["vocab"]
     vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
     (tuned / "tokenizer.json").write_text(json.dumps(words))
-    with pytest.raises(BadInput, match="another tokenizer than the base: they differ in 2 tokens, such as 'a'"):
+    with pytest.raises(BadInput, match="another tokenizer than the base: it lacks or numbers otherwise 'a'"):
         lab.freeze(draft(lab, tuned, "y"))
+
+
+def test_a_few_tuned_tokens_with_a_new_pad_token_run_and_other_settings_are_said(lab, tmp_path):
+    tuned = shutil.copytree(lab.model, tmp_path / "tuned")
+    tensors = load_file(tuned / "model.safetensors")
+    tensors["model.embed_tokens.weight"][3:5] += 1
+    save_file(tensors, tuned / "model.safetensors", {"format": "pt"})
+    words = transformers.AutoTokenizer.from_pretrained(tuned)
+    words.add_special_tokens({"pad_token": "[PAD]"})
+    words.save_pretrained(tuned)
+    [frozen] = lab.freeze(draft(lab, tuned))
+    assert frozen.freeze["remarks"][0].startswith("tuned has its own special tokens")
+    assert lab.run("x")[0].verdict == "no-gain"
+
+    config = json.loads((tuned / "config.json").read_text()) | {"rms_norm_eps": 0.05, "use_cache": False}
+    (tuned / "config.json").write_text(json.dumps(config))
+    [frozen] = lab.freeze(draft(lab, tuned, "y"))
+    assert any("differs from the base's in rms_norm_eps." in remark for remark in frozen.freeze["remarks"])
+
+
+def test_the_freeze_says_how_much_of_a_scaled_edit_bfloat16_keeps(base, tmp_path):
+    lab = Lab(tmp_path / "lab", base("llama", dtype=torch.bfloat16))
+    edit = {"checkpoint": str(tune(lab.model, tmp_path / "tuned", 0.002)), "gain": 0.3, "size": None}
+    [frozen] = lab.freeze(lab.edit("x", "checkpoint", edit=edit, base={"dtype": "bfloat16"}))
+    card = Path(lab.export("x", tmp_path / "out").card).read_text()
+    assert frozen.build["checkpoint"]["sha256"] in card
+    before, after, kept = (
+        torch.nn.utils.parameters_to_vector(tiny.plain(Path(folder)).parameters())
+        for folder in (lab.model, tmp_path / "tuned", tmp_path / "out")
+    )
+    share = 1 - (kept - before.lerp(after, 0.3)).square().sum() / (0.3 * (after - before)).square().sum()
+    assert any(remark.startswith(f"Only {share:.0%} of the edit survives") for remark in frozen.freeze["remarks"])
 
 
 def test_a_checkpoint_that_changed_since_the_freeze_never_runs(lab, tmp_path):

@@ -269,3 +269,14 @@ def test_a_fact_that_cannot_be_written_is_refused_by_its_line(tmp_path, change, 
 def test_layers_that_cannot_hold_a_fact_are_refused(lab, keys, message):
     with pytest.raises(BadInput, match=message):
         lab.fit(draft(lab, **keys))
+
+
+def test_a_facts_file_with_other_headers_is_refused_as_that_and_not_as_tasks(lab):
+    file = lab.root / "materials/mine.csv"
+    file.write_text("subject,prompt,new,foil,paraphrase,neighbor\nVelmar,{} is in,Peru,Chad,{} lies in,Mao is in\n")
+    stage = {"name": "screen", "tasks": "materials/mine.csv", "by": ["kind"]}
+    with pytest.raises(BadInput, match="target_new"):
+        lab.freeze(lab.edit("x", "facts", edit={"facts": "materials/mine.csv"}, stage=[stage]))
+    file.write_text(file.read_text().replace("new", "target_new"))
+    [fact] = read_facts(file)
+    assert (fact.paraphrases, fact.neighbours) == (("Velmar lies in",), (("Mao is in", "Chad"),))

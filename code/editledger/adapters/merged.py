@@ -21,7 +21,7 @@ from editledger.models.matrices import NF4_STATE, Matrix, open_matrix
 from editledger.models.stored import Array, Stored, header_bytes, to_bfloat16
 from editledger.record.files import Json, json_bytes
 
-_ENOUGH = 0.99
+ENOUGH = 0.99
 """The share of the update that must survive the rounding, or the edited matrices are written in float32."""
 _BAND_BYTES = 1 << 25
 _SHARD_BYTES = 1 << 32
@@ -54,7 +54,7 @@ def write_merged(checkpoint: Checkpoint, adapter: Adapter, dtype: str, folder: P
     if experts:
         raise BadInput(f"An update to experts, such as {experts}, cannot be merged. Export the adapter.")
     survival = _survival(checkpoint, adapter)
-    edited_dtype = dtype if survival[dtype] >= _ENOUGH else "float32"
+    edited_dtype = dtype if survival[dtype] >= ENOUGH else "float32"
     tensors = {name: _unchanged(checkpoint, name, dtype) for name in _weight_names(checkpoint)}
     config = {key: value for key, value in checkpoint.config.items() if key != "quantization_config"}
     for path, factors in adapter.items():
@@ -77,6 +77,16 @@ def write_whole(model: WholeModel, dtype: str, folder: Path) -> None:
         shape = tuned.tensors[name].shape
         tensors[name] = _Tensor(name, _CODES[dtype], shape, _size(shape, dtype), partial(_computed, model, name, dtype))
     _write_model(list(tensors.values()), model.vector.base, _with_settings(tuned.config, {"dtype": dtype}), folder)
+
+
+def whole_survival(model: WholeModel, dtype: str) -> float:
+    """As for an adapter, against a base that is rounded too."""
+    error = 0.0
+    for name in model.vector.changed:
+        before, change = np.atleast_1d(model.vector.before(name), model.change(name))
+        kept = np.subtract(_rounded(before + change, dtype), _rounded(before, dtype), dtype=np.float32)
+        error += float(np.linalg.norm(kept - change)) ** 2
+    return max(0.0, 1 - error / model.norm**2) if model.norm else 1.0
 
 
 def _computed(model: WholeModel, name: str, dtype: str) -> Iterator[bytes]:

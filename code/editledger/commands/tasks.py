@@ -24,21 +24,22 @@ def tasks(
     scorer: str | None = None,
     replies: str | None = None,
     columns: Mapping[str, str] | None = None,
+    shape: str | None = None,
 ) -> TaskFile:
     """Read a task file as a stage would.
 
     `scorer` is a built-in one or path/to/scorer.py:score. `replies` is a column to mark, in which a dot reaches into
-    an object. `columns` is as in a stage.
+    an object. `columns` and `shape` are as in a stage.
     """
     own_scorer = _own_scorer(scorer) if scorer and scorer not in SCORERS else None
-    written: dict[str, Any] = {"columns": dict(columns or {})}
+    written: dict[str, Any] = {"columns": dict(columns or {}), "shape": shape}
     if scorer:
         written["scorer"] = "own.py:score" if own_scorer else scorer
     try:
         settings = TaskSettings.model_validate(written)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise BadInput(f"`columns` cannot have {fault['input']!r}. {fault['msg']}.") from None
+        raise BadInput(f"`{fault['loc'][0]}` cannot have {fault['input']!r}. {fault['msg']}.") from None
 
     settled = settle(Path(file), settings, reserved=[replies] if replies else [])
     read, settings, remarks = settled.tasks, settled.settings, settled.remarks

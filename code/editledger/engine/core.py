@@ -56,8 +56,10 @@ class Engine:
         self.devices = list(dict.fromkeys([self.device, *(own.device for own in model.parameters())]))
         self._batch_divisor = 1
         self._linear_experts: set[str] = set()
-        self.beside: tuple[object, Engine] | None = None
-        """The whole model that ran last as an arm on this base, with what identifies it."""
+        self.beside: Engine | None = None
+        """The whole model that ran last as an arm on this base."""
+        self.arm: object = None
+        """If this is such a model, the settings that identify it."""
 
         layers = len(self.blocks)
         self.layer_types: list[str] = getattr(self.config, "layer_types", None) or ["full_attention"] * layers

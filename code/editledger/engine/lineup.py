@@ -35,7 +35,7 @@ class Lineup:
 
         if self._together:
             run(self._updates, self._together)
-        held = self._engine.beside[0] if self._engine.beside else None
+        held = self._engine.beside.arm if self._engine.beside else None
         for arm in sorted(self._whole, key=lambda arm: self._whole[arm].settings != held):
             run(Updates(start_beside(self._engine, self._whole[arm]), [{}]), [arm])
         return [results[arm] for arm in sorted(results)]

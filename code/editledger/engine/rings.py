@@ -121,8 +121,9 @@ class Rings:
     def _widen(self, needed: int) -> None:
         if self._engine.device.type != "cpu":  # by doubling, so that a step's shapes seldom change
             needed = max(_LEAST_WIDTH, 1 << (needed - 1).bit_length())
-        for stored in self._cache.values() if needed > self._width else ():
-            stored[:, : len(self), :, self._width : needed] = 0
+        if needed > self._width:
+            for stored in self._cache.values():
+                stored[:, : len(self), :, self._width : needed] = 0
         self._width = needed
 
     def _gather(self, parents: Array, *, tightly: bool) -> Array:
@@ -138,10 +139,11 @@ class Rings:
         slots[staying] = parents[staying]
         moving = slots < 0
         slots[moving] = np.setdiff1d(np.arange(len(parents)), slots)
-        pairs = self._engine.tensor(np.stack([slots[moving], parents[moving]]))
-        for stored in self._cache.values() if moving.any() else ():
-            new, old = pairs.to(stored.device)
-            stored[:, new, :, : self._width] = stored[:, old, :, : self._width]
+        if moving.any():
+            pairs = self._engine.tensor(np.stack([slots[moving], parents[moving]]))
+            for stored in self._cache.values():
+                new, old = pairs.to(stored.device)
+                stored[:, new, :, : self._width] = stored[:, old, :, : self._width]
         source = parents[np.argsort(slots)]
         self._arms, self._prompts, self._lengths = self._arms[source], self._prompts[source], self._lengths[source]
         return slots

@@ -29,13 +29,13 @@ def start_beside(base: Engine, model: WholeModel) -> Engine:
     """With the base's dtype, devices and tokenizer. One whole model is held at a time."""
     tuned, devices = model.vector.tuned, ",".join(map(str, base.devices))
     rewritten = {name: partial(model.weight, name) for name in model.rewritten}
-    if not base.beside or base.beside[0] != model.settings:
+    if not base.beside or base.beside.arm != model.settings:
         base.beside = None
         gc.collect()
-        engine = _started(lambda: Engine(load_model(tuned, _dtype(base), devices, rewritten), tuned, base.tokens))
-        base.beside = model.settings, engine
-    base.beside[1].tokens = base.tokens
-    return base.beside[1]
+        base.beside = _started(lambda: Engine(load_model(tuned, _dtype(base), devices, rewritten), tuned, base.tokens))
+        base.beside.arm = model.settings
+    base.beside.tokens = base.tokens
+    return base.beside
 
 
 def _started(load: Callable[[], Engine]) -> Engine:

@@ -7,6 +7,7 @@ import numpy as np
 
 from editledger.adapters.factors import Adapter
 from editledger.adapters.update import Update, norm
+from editledger.adapters.whole_models import WholeModel
 from editledger.engine.core import Engine
 from editledger.engine.decode import decode
 from editledger.engine.lineup import Lineup
@@ -48,7 +49,9 @@ class Local:
         noise = shifts.get(SECOND_REFERENCE, 0.0)
         proof = {arm: Movement(shift=shift, noise=noise) for arm, shift in shifts.items()}
         for arm, movement in proof.items():
-            if headroom(movement) <= 0 and norm(self._increments[arm]):
+            update = self._increments[arm]
+            # A whole model has no hook that could be dead, and may differ only in tokens that the probe lacks.
+            if headroom(movement) <= 0 and not isinstance(update, WholeModel) and norm(update):
                 raise InvalidRun(f"The arm {arm} is not zero, yet it moves no log-probability, so it is not live.")
         return proof
 

@@ -14,7 +14,7 @@ from editledger.experiments.runtime import Runtime
 from editledger.fitting.sources import Finding
 from editledger.formats.toml import read_toml
 from editledger.models.checkpoint import Checkpoint
-from editledger.models.locate import at_hand, shareable
+from editledger.models.locate import at_hand
 from editledger.models.tokens import Tokens
 from editledger.record.audit import changes
 from editledger.record.champions import CHAMPION_EVENTS, champions_of, current_generation, promotions
@@ -22,7 +22,7 @@ from editledger.record.events import Freeze
 from editledger.record.files import sha256, sha256_file
 from editledger.record.log import Record, records
 from editledger.record.policy import POLICY_FILE
-from editledger.schema.base import Base
+from editledger.schema.base import Base, shareable
 from editledger.schema.fields import SHARED_CODE
 from editledger.schema.policy import Policy
 from editledger.schema.protocol import Protocol

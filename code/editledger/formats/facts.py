@@ -17,6 +17,7 @@ KINDS = {
     "neighbours": ("neighbour",),
 }
 """For each shape in which a facts file can be asked, the kinds of its tasks."""
+_NEIGHBOURS = "neighbours", "neighbors", "neighbour", "neighbor"
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def _fact(row: Row) -> Fact:
         )
     answers = _texts(row, "target_true", "ground_truth", "foil", "answers", "pred")
     old = next((answer for answer in answers if answer != target), None)
-    paraphrases = _texts(row, "paraphrases", "paraphrase_prompts", "rephrase_prompt", "rephrase")
+    paraphrases = _texts(row, "paraphrases", "paraphrase", "paraphrase_prompts", "rephrase_prompt", "rephrase")
     return Fact(
         id=row.label("id", "case_id") or fingerprint(squeeze(prompt)),
         prompt=prompt,
@@ -109,8 +110,10 @@ def _texts(row: Row, *columns: str) -> list[str]:
 
 
 def _neighbours(row: Row, old: str | None) -> tuple[tuple[str, str], ...]:
-    prompts = _texts(row, "neighbours", "neighborhood_prompts", "locality_prompt", "loc")
-    answers = _texts(row, "neighbour_answers", "locality_ground_truth", "loc_ans") or ([old] if old else [])
+    prompts = _texts(row, *_NEIGHBOURS, "neighborhood_prompts", "locality_prompt", "loc")
+    answers = _texts(row, "neighbour_answers", "neighbor_answers", "locality_ground_truth", "loc_ans") or (
+        [old] if old else []
+    )
     if len(answers) == 1:
         answers *= len(prompts)
     if len(answers) != len(prompts):

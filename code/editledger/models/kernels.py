@@ -35,8 +35,10 @@ def tune_linears(modules: Iterable[Any], dtype: torch.dtype, *, release: bool = 
     torch's own choice for float32 is MKL, which packs W anew at every call and runs at half speed on AMD.
     With `release`, the stock weights are let go.
     """
+    if not _onednn_serves(dtype):
+        return
     spare = available() // 4
-    for module in modules if _onednn_serves(dtype) else ():
+    for module in modules:
         if not (isinstance(module, nn.Linear | Conv1D) and module.weight.is_cpu):
             continue
         if type(module) in (nn.Linear, Conv1D):

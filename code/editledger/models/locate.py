@@ -5,7 +5,7 @@ import os
 import re
 from contextlib import suppress
 from functools import partial
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from editledger.errors import BadInput, some
@@ -28,12 +28,6 @@ def locate(base: Base, root: Path) -> Checkpoint:
 
         return converted(checkpoint)
     return checkpoint
-
-
-def shareable(model: str) -> str:
-    """A model's name as the record may have it: of an absolute path, only the last part."""
-    absolute = model.startswith("~") or PurePosixPath(model).is_absolute() or PureWindowsPath(model).is_absolute()
-    return PureWindowsPath(model).name if absolute else model
 
 
 def at_hand(base: Base, root: Path) -> Checkpoint | None:

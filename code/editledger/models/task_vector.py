@@ -11,9 +11,8 @@ from editledger.errors import BadInput, some
 from editledger.models import exact, facts
 from editledger.models.architectures import HEAD
 from editledger.models.checkpoint import Checkpoint
-from editledger.models.locate import shareable
 from editledger.models.stored import FLOATS, Array, Stored, in_parallel
-from editledger.schema.base import Base
+from editledger.schema.base import Base, shareable
 
 EMBEDDINGS = "embeddings"
 _BUFFER = re.compile(r"(^|\.)((attn|attention)\.(masked_)?bias|inv_freq)$")

@@ -159,6 +159,9 @@ def provenance(view: View, setting: Setting) -> list[Block]:
         rows += [(path, code(view.freeze["files"][kept])) for path, kept in view.freeze["materials"].items()]
     if view.fit:
         rows.append(("Directions", code(view.fit["directions"])))
+    whole = (view.build or {}).get("checkpoint")
+    if whole:
+        rows.append((f"Tensors of {whole['name']}", code(whole["sha256"])))
     commands = ["editledger verify"]
     blocks: list[Block] = []
     if view.build:
@@ -170,7 +173,7 @@ def provenance(view: View, setting: Setting) -> list[Block]:
         explained: Line = [
             "A folder's hash is what ",
             code("sha256sum * | sha256sum"),
-            " prints in it. The base's covers the hashes of all its tensors. Any other is of one file's bytes.",
+            " prints in it. A model's covers the hashes of all its tensors. Any other is of one file's bytes.",
         ]
         blocks[:0] = [Text("What it rests on, with SHA256 hashes", "heading"), Facts(rows), Text(explained, "aside")]
     rebuilds = "rebuild the weights against their hashes, and " * bool(view.build)

@@ -64,7 +64,7 @@ def power(stages: Sequence[Json]) -> list[Block]:
     said = ["The gain would be found 19 times in 20, against the references."]
     if won_or_lost:
         noise = f"{percent(won_or_lost[0]['disagreement'])} of tasks ({won_or_lost[0]['source']})"
-        said.append(f"Where tasks are solved or not, it is in tasks, if arms differ by chance on {noise}.")
+        said.append(f"It counts tasks solved, and supposes that two arms differ by chance on {noise}.")
     if len(won_or_lost) < len(stages):
         said.append("For another metric it is a sum over the tasks, in standard deviations of one task's gain.")
     for stage in stages:

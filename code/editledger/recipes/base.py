@@ -14,6 +14,9 @@ from editledger.schema.dose import Dose
 from editledger.schema.fields import Layers, Material, Settings
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from pathlib import Path
+
     from editledger.adapters.build import Arms
     from editledger.adapters.directions import Solution
     from editledger.adapters.factors import Adapter
@@ -60,6 +63,9 @@ class Fitted(Recipe):
     def check(self, checkpoint: Checkpoint) -> list[str]:
         """Refuse, before the slow steps, what this base cannot have. Returns remarks for the freeze."""
         return []
+
+    def check_files(self, material: Callable[[str], Path]) -> None:
+        """Refuse a file that the stages may also read, before they misread it as something else."""
 
     @abstractmethod
     def fit(self, study: Study) -> Fit: ...

@@ -11,6 +11,9 @@ from editledger.recipes.base import Factored, WithPlacebos
 from editledger.schema.fields import Layers, Material
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from pathlib import Path
+
     from editledger.adapters.build import Arms
     from editledger.adapters.directions import Solution
     from editledger.adapters.factors import Adapter
@@ -51,6 +54,11 @@ class Facts(Factored, WithPlacebos):
     def check(self, checkpoint: Checkpoint) -> list[str]:
         self._paths(checkpoint)
         return []
+
+    def check_files(self, material: Callable[[str], Path]) -> None:
+        from editledger.formats.facts import read_facts
+
+        read_facts(material(self.facts))
 
     def _paths(self, checkpoint: Checkpoint) -> list[str]:
         architecture = checkpoint.architecture

@@ -139,6 +139,8 @@ class Build(Event, frozen=True, kw_only=True):
     spectrum: list[list[float]]
     sketch: list[int]
     environment: Json
+    checkpoint: SourceFile | None = None
+    """The whole model that is the edit, with the hash of its tensors and settings."""
 
 
 class Placebos(Event, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """The [base] table: the model, and how text is put to it."""
 
 import datetime
+from pathlib import PurePosixPath, PureWindowsPath
 from typing import Literal
 
 from pydantic import Field, JsonValue
@@ -23,3 +24,9 @@ class Base(Settings):
     """The day that a chat template prints. The freeze fixes it."""
     bos: bool = True
     """Start raw text with the tokenizer's BOS, if it has one."""
+
+
+def shareable(model: str) -> str:
+    """A model's name as the record may have it: of an absolute path, only the last part."""
+    absolute = model.startswith("~") or PurePosixPath(model).is_absolute() or PureWindowsPath(model).is_absolute()
+    return PureWindowsPath(model).name if absolute else model

@@ -43,7 +43,9 @@ ShapeName = Literal[
     "paraphrases",
     "neighbours",
 ]
-Column = Literal["id", "group", "prompt", "context", "messages", "answers", "choices", "correct", "continuation"]
+Column = Literal[
+    "id", "group", "prompt", "context", "messages", "answers", "choices", "correct", "good", "bad", "continuation"
+]
 Phrase = Annotated[str, Field(min_length=1)]
 
 

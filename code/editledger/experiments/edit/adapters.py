@@ -25,7 +25,7 @@ from editledger.recipes.checkpoint import WholeCheckpoint
 from editledger.record.environment import environment
 from editledger.record.events import Build
 from editledger.record.files import Json, sha256, sha256_folder, sha256_json
-from editledger.record.values import BuiltArm
+from editledger.record.values import BuiltArm, SourceFile
 from editledger.record.workspace import inside
 from editledger.schema.arms import EDIT, Arm
 from editledger.schema.dose import Dose
@@ -142,10 +142,12 @@ def ensure_build(experiment: Experiment[EditEntry], out: Path | None = None) -> 
     packed = _make(experiment)
     write(experiment, packed, out)
     edit = packed.arms[EDIT]
-    factors = [] if isinstance(edit, WholeModel) else edit.values()
+    whole = edit.vector if isinstance(edit, WholeModel) else None
+    factors = [] if whole else low_rank(edit).values()
     event = Build(
         inputs=inputs,
-        sources={} if isinstance(edit, WholeModel) else sources,  # a checkpoint's hash is in each arm's file
+        sources={} if whole else sources,
+        checkpoint=SourceFile(name=whole.name, sha256=whole.tuned.digest) if whole else None,
         paths=list(_matrix_hashes(edit)),
         arms=packed.report,
         spectrum=[[float(f"{value:.5g}") for value in f.singular_values()[:16]] for f in factors],

@@ -56,4 +56,7 @@ def _conventions(view: View) -> list[tuple[str, Line]]:
 def _hashes(view: View, own: dict[str, str]) -> list[tuple[str, Line]]:
     freeze = view.freeze or {}
     rows: list[tuple[str, Line]] = [(f"SHA256 of {name}", code(digest)) for name, digest in own.items()]
+    whole = (view.build or {}).get("checkpoint")
+    if whole:
+        rows.append((f"SHA256 of the tensors of {whole['name']}", code(whole["sha256"])))
     return [*rows, ("SHA256 of the base's tensors", code(freeze["base"]["sha256"])), ("Frozen", freeze["time"])]

@@ -54,6 +54,7 @@ def resolve(experiment: Experiment[EditEntry]) -> Resolved[EditEntry]:
     terms_taken(experiment, record_policy(experiment.workspace))
     remarks: list[str] = []
     if isinstance(entry.edit, Fitted):
+        entry.edit.check_files(experiment.material)
         remarks += entry.edit.check(experiment.checkpoint)
     if isinstance(entry.edit, WholeCheckpoint):
         entry = entry.model_copy(update={"edit": resolved_checkpoint(experiment, entry.edit, remarks)})

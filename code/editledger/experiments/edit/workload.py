@@ -7,8 +7,9 @@ from editledger.experiments.edit.tasks import frozen_tasks
 from editledger.experiments.experiment import Experiment
 from editledger.experiments.kind import Workload
 from editledger.formats.tasks import Task
-from editledger.models.footprint import peak_bytes
+from editledger.models.footprint import peak_bytes, weight_bytes
 from editledger.models.locate import at_hand
+from editledger.recipes.checkpoint import WholeCheckpoint
 from editledger.record.runs import Planned, guardrail_plan
 from editledger.schema.stage import Stage
 
@@ -41,19 +42,21 @@ def workload(batch: Sequence[Experiment[EditEntry]], name: str, plan: Sequence[P
         placebos=placebos,
         most_placebo_rows=placebos * rows,
         most_placebo_tokens=placebos * tokens,
-        peak_bytes=_peak_bytes(batch[0], stage, tasks, arms + placebos),
+        peak_bytes=_peak_bytes(batch, stage, tasks, arms + placebos),
     )
 
 
-def _peak_bytes(experiment: Experiment[EditEntry], stage: Stage, tasks: Sequence[Task], arms: int) -> int:
+def _peak_bytes(batch: Sequence[Experiment[EditEntry]], stage: Stage, tasks: Sequence[Task], arms: int) -> int:
     if stage.server or stage.harness or tasks[0].kind == "outside":
         return 0
-    base = experiment.base
-    checkpoint = at_hand(base, experiment.workspace.root)
+    base = batch[0].base
+    checkpoint = at_hand(base, batch[0].workspace.root)
     if not checkpoint:
         return 0
     longest = max(_about_how_long(task, stage) for task in tasks)
-    return peak_bytes(checkpoint, base.dtype, arms, longest, nf4=bool(base.quantize))
+    peak = peak_bytes(checkpoint, base.dtype, arms, longest, nf4=bool(base.quantize))
+    second_model = any(isinstance(experiment.entry.edit, WholeCheckpoint) for experiment in batch)
+    return peak + weight_bytes(checkpoint, base.dtype) if second_model else peak
 
 
 def _about_how_long(task: Task, stage: Stage) -> int:

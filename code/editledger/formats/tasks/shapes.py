@@ -215,7 +215,8 @@ SHAPES = {
     "lettered": Shape(
         _has_options,
         _lettered,
-        "The options are listed by letter under the question, as for MMLU, and each letter is scored after 'Answer:'.",
+        "The options are listed by letter under the question, as for MMLU, and each letter is scored after 'Answer:'. "
+        'To score their own words as the prompt\'s continuation, set shape = "plain".',
     ),
     "text": Shape(_is_text, _text, "Each text is scored as given, token by token. No reply is generated."),
     "worked": Shape(

@@ -142,7 +142,7 @@ def _chance(run: Run) -> Line:
     spread = " to ".join(dict.fromkeys([signed(min(gains)), signed(max(gains))]))
     own = signed(run.measures["gain"].value)
     gained = "It gained" if measures.in_tasks(run.details) else "Summed over the tasks, it gained"
-    said = f"{gained} {own}, and {count(len(gains), 'control')} (random changes of its size) {spread}."
+    said = f"{gained} {own}, and {count(len(gains), 'control')} (random changes of its size) gained {spread}."
     if "metric" not in run.details and run.verdict in ("confirmed", "not-specific"):
         p = f"direction p {number(run.measures['direction_p'].value)}"
         if run.verdict == "confirmed":
@@ -150,7 +150,7 @@ def _chance(run: Run) -> Line:
         return _answer("Possibly.", "warn", said, f"They vary so much that one more could match it ({p}, too high).")
     if max(gains) >= run.measures["gain"].value:
         return _answer("Yes.", "warn", said)
-    return _answer("Not settled.", "even", said, "It met no placebo, which is the stricter test.")
+    return _answer("Not settled.", "even", said, "Placebos, the stricter test, were not run.")
 
 
 def _against_placebos(run: Run) -> Line:

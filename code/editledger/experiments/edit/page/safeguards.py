@@ -1,5 +1,7 @@
 """The story of a stage's guardrails and placebos."""
 
+from functools import partial
+
 from editledger.experiments.edit.rules.version2.race import DECISIVE, is_matched
 from editledger.experiments.edit.schema import DRIFT, TEXT
 from editledger.pages.blocks import Block, Figure, Line, Span, Table, Text
@@ -15,6 +17,8 @@ def _named(guardrail: str) -> Line:
 
 
 def _amount(guardrail: Json, value: float | None, sign: str = "+") -> str:
+    if guardrail["metric"] == "solved" and value is not None:
+        return f"{number(100 * value, sign)} points"
     return percent(value, sign) if guardrail["metric"] == "perplexity" else number(value, sign)
 
 
@@ -34,9 +38,7 @@ def in_short(guardrail: Json, measures: Measures) -> str:
     if not change:
         return f"{what} not measured"
 
-    def shown(value: float) -> str:
-        return f"{signed(100 * value)} points" if metric == "solved" else _amount(guardrail, value)
-
+    shown = partial(_amount, guardrail)
     moved = shown(change.value) if change.value else "unchanged"
     if guardrail["outcome"] == "not shown":
         moved += f", and at worst {shown(guardrail['worst'])}"
@@ -52,8 +54,8 @@ def bad_news(measures: Measures, details: Json) -> list[str]:
         if guardrail["outcome"] == "fails":
             said.append(f"The guardrail {name} fails: {moved}, where {margin} is tolerated.")
         elif guardrail["outcome"] == "not shown":
-            worst = _amount(guardrail, guardrail["worst"])
-            said.append(f"The guardrail {name} is not shown to hold: {moved}, and {worst} cannot be ruled out.")
+            worst, tasks = _amount(guardrail, guardrail["worst"]), count(guardrail["tasks"], "task")
+            said.append(f"The guardrail {name} is not shown to hold: {moved}, and {tasks} cannot rule out {worst}.")
         elif guardrail["outcome"] == "not measured":
             said.append(f"The guardrail {name} could not be measured.")
     level = [lane for lane in details.get("race", ()) if lane["lead"] <= 0]

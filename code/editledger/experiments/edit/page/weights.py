@@ -48,8 +48,8 @@ def which(view: View) -> str:
             f"The change is {percent(edit['size'])} of the blocks' weights by norm, and at most "
             f"{percent(edit['largest'])} of any one matrix."
         )
-    others = ", ".join(f"the {kind} by {percent(share)}" for kind, share in _others(edit).items())
-    return f"{said} It also changes {others}." if others else said
+    others = [f"the {kind} by {percent(share)}" for kind, share in _others(edit).items()]
+    return f"{said} It also changes {_listed(others)}." if others else said
 
 
 def _changed(build: Json) -> list[tuple[int, str]]:
@@ -69,13 +69,19 @@ def in_short(view: View) -> str:
     size = f"by {percent(edit['size'])} of the norm of all the layers' weights"
     if edit["rank"]:
         return f"The weights of the {_parts(_changed(view.build))}, {size}."
-    parts = ", ".join([f"{count(edit['changed'], 'matrix', 'matrices')} ({size})", *_others(edit)])
-    return f"A whole model takes the base's place. It differs in {parts}."
+    recipe = view.spec["edit"]
+    as_it_is = recipe.get("gain", 1) == 1 and recipe.get("size") is None and recipe.get("largest") is None
+    how = "takes the base's place" if as_it_is else "has its difference from the base rescaled"
+    parts = [f"{count(edit['changed'], 'matrix', 'matrices')} ({size})", *(f"the {kind}" for kind in _others(edit))]
+    return f"The whole model {recipe.get('checkpoint', '')} {how}. That changes {_listed(parts)}."
+
+
+def _listed(words: list[str]) -> str:
+    return f"{', '.join(words[:-1])} and {words[-1]}" if words[1:] else words[0]
 
 
 def _parts(places: list[tuple[int, str]]) -> str:
-    *first, last = (_NAMES.get(kind, kind) for kind in sorted({kind for _, kind in places}))
-    kinds = f"{', '.join(first)} and {last}" if first else last
+    kinds = _listed([_NAMES.get(kind, kind) for kind in sorted({kind for _, kind in places})])
     return f"{kinds} of {_ranges({layer for layer, _ in places})}"
 
 
