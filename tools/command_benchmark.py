@@ -34,7 +34,7 @@ Step = tuple[str, Callable[[], object]]
 
 
 def prepare(root: Path, model: Path, entries: int, tasks: int) -> None:
-    """A ledger, a draft `x`, and an entry `y` that lacks only one arm's outcomes to be confirmed."""
+    """A ledger, drafts `x` and `w`, and an entry `y` that lacks only one arm's outcomes to be confirmed."""
     lab = Lab(root, model)
     lab.write("earlier.jsonl", questions("e", 120))
     lab.write("screen.jsonl", questions("s", tasks))
@@ -47,6 +47,9 @@ def prepare(root: Path, model: Path, entries: int, tasks: int) -> None:
         copy_entry(Record(Workspace(lab.root), FIRST), f"entry-{number:04d}")
 
     lab.edit("x", "keyed-write", stage=[screen], pretest={}, prediction=forecast)
+    lab.write("development.jsonl", questions("d", 120))
+    search = {"tasks": "materials/development.jsonl", "vary": {"size": {"low": 0.01, "high": 0.05}}}
+    lab.edit("w", "keyed-write", stage=[screen], search=search)
     confirm = CONFIRM | {"limit": tasks, "server": {"kind": "vllm"}}
     lab.freeze(lab.edit("y", "contrast", edit={"controls": 2}, stage=[earlier, confirm]))
     lab.outcomes("y", "screen", lambda arm, _: arm == "edit")
@@ -77,10 +80,13 @@ def steps() -> dict[str, Step]:
     return {
         "init": ("init other", partial(api.init, "other")),
         "new": (f"new z --from {FIRST}", partial(api.new, "z", source=FIRST)),
+        "tasks": ("tasks materials/screen.jsonl", partial(api.tasks, "materials/screen.jsonl")),
+        "policy": ("policy", api.policy),
         "fit": ("fit x", partial(api.fit, "x")),
         "build": ("build x", partial(api.build, "x")),
         "pretest": ("pretest x", partial(api.pretest, "x")),
         "sweep": ("sweep x --size 1%,2%", partial(api.sweep, "x", sizes=["1%", "2%"])),
+        "search, 8 trials": ("search w --trials 8", partial(api.search, "w", trials=8)),
         "freeze": ("freeze x", partial(api.freeze, "x")),
         "power": ("power x", partial(api.power, "x")),
         "run --dry-run": ("run x --dry-run", partial(api.dry_run, "x")),
@@ -90,12 +96,15 @@ def steps() -> dict[str, Step]:
         "compare": ("compare --reference reference.jsonl --edit edit.jsonl", compared),
         "promote": ("promote y", partial(api.promote, "y")),
         "export": ("export y --out exported", partial(api.export, "y", "exported")),
+        "export --merged": ("export y --out merged --merged", partial(api.export, "y", "merged", merged=True)),
         "note": ("note x Remark", partial(api.note, "x", "Remark")),
         "withdraw": ("withdraw z Reason", partial(api.withdraw, "z", "Reason")),
+        "run --queue, with nothing due": ("run --queue", api.run_queue),
         "list": ("list", api.list_entries),
         "status, after a change": ("status", api.status),
         "status": ("status", api.status),
         "show": ("show x", partial(api.show, "x")),
+        "site, one entry": ("site x --out x.html", partial(api.site, "x", out="x.html")),
         "verify": ("verify", api.verify),
         "site, the first time": ("site", api.site),
         "site, unchanged": ("site", api.site),
