@@ -77,15 +77,16 @@ class RowGrid:
     A prompt has the same column in all arms, so equal arms get equal bits.
     """
 
-    def __init__(self, arms: Array, prompts: Array, device: torch.device) -> None:
+    def __init__(self, arms: Array, prompts: Array, heads: int, device: torch.device) -> None:
         distinct, columns = np.unique(prompts, return_inverse=True)
         self._count = len(distinct)
-        self._arms = torch.as_tensor(arms, device=device)
-        self._columns = torch.as_tensor(columns, device=device)
+        # One flat index copies whole runs of memory, where an index for each axis copies value by value.
+        cells = (arms[:, None] * heads + np.arange(heads)) * self._count + columns[:, None]
+        self._cells = torch.as_tensor(cells.ravel(), device=device)
 
     def product(self, rows: Tensor, by_arm: Tensor) -> Tensor:
         """Each of [rows, heads, queries, x] times its arm's matrix in [arms, heads, x, y]."""
         grid = rows.new_zeros(*by_arm.shape[:2], self._count, *rows.shape[2:])
-        grid[self._arms, :, self._columns] = rows
+        grid.flatten(0, 2).index_copy_(0, self._cells, rows.flatten(0, 1))
         product: Tensor = (grid.flatten(2, 3) @ by_arm).unflatten(2, grid.shape[2:4])
-        return product[self._arms, :, self._columns]
+        return product.flatten(0, 2).index_select(0, self._cells).unflatten(0, rows.shape[:2])

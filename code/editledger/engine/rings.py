@@ -111,7 +111,7 @@ class Rings:
             # The query heads of one key head stand in for a sequence of queries.
             queries = q[0].transpose(0, 1).to(stored.device).unflatten(1, (stored.shape[2], -1))
             if prefix:
-                seen = prefix.attend(layer, grid(stored.device), queries, own, mask, kernel)
+                seen = prefix.attend(layer, grid(stored.shape[2], stored.device), queries, own, mask, kernel)
             else:
                 seen = kernel(queries, own[0], own[1], mask)
             return seen.flatten(1, 2)[None].to(q.device)
