@@ -135,7 +135,8 @@ def timings(root: Path) -> Iterator[tuple[str, str]]:
 def quick_ones(root: Path) -> str:
     lines = {"import torch": ("-c", "import torch")}
     lines |= {
-        line: ("-m", "editledger", "-C", str(root), *line.split()) for line in ("--help", "list", "status", "show x")
+        line: ("-m", "editledger", "-C", str(root), *line.split())
+        for line in ("--help", "list", "status", "show x", "site")
     }
     return ", ".join(f"`{name}` {min(python(*words) for _ in range(5)):.2f} s" for name, words in lines.items())
 
