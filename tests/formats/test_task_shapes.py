@@ -180,6 +180,20 @@ def test_a_repeat_counts_once_and_is_reported(save):
     assert found.remarks == ["3 rows repeat earlier tasks and are left out: lines 3, 4, 6."]
 
 
+@pytest.mark.parametrize(("spoilt", "checksums"), [(b"sw\xe9ms", False), (b"swabs", True)])
+def test_a_parquet_file_with_spoilt_text_is_refused(tmp_path, spoilt, checksums):
+    import pyarrow
+    from pyarrow import parquet
+
+    path = tmp_path / "t.parquet"
+    table = pyarrow.Table.from_pylist([{"question": "Which swims?", "answer": "A fish"}])
+    parquet.write_table(table, path, compression="none", write_page_checksum=checksums)
+    assert read_tasks(path)[0].prompt == "Which swims?"
+    path.write_bytes(path.read_bytes().replace(b"swims", spoilt))
+    with pytest.raises(BadInput, match="is damaged"):
+        read_tasks(path)
+
+
 def test_gzip_and_parquet_read_as_the_plain_file_does(save, tmp_path):
     import pyarrow
     from pyarrow import parquet

@@ -129,11 +129,11 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     from pyarrow import parquet
 
     try:
-        with parquet.ParquetFile(path) as file:
+        with parquet.ParquetFile(path, page_checksum_verification=True) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             check_size(f"{path}, unpacked,", sum(group.total_byte_size for group in groups))
             records = file.read().to_pylist()
-    except (pyarrow.ArrowException, OSError):
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError):  # the last two, from a spoilt value
         raise BadInput(
             f"{path} is damaged, or is not a Parquet file. Copy it again, or run `git lfs pull` if it is a pointer."
         ) from None
