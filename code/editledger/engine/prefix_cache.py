@@ -89,4 +89,4 @@ class RowGrid:
         grid = rows.new_zeros(*by_arm.shape[:2], self._count, *rows.shape[2:])
         grid.flatten(0, 2).index_copy_(0, self._cells, rows.flatten(0, 1))
         product: Tensor = (grid.flatten(2, 3) @ by_arm).unflatten(2, grid.shape[2:4])
-        return product.flatten(0, 2).index_select(0, self._cells).unflatten(0, rows.shape[:2])
+        return product.flatten(0, 2).index_select(0, self._cells).view(*rows.shape[:3], -1)
