@@ -10,7 +10,7 @@ from accelerate import hooks
 import agreement
 import every_family
 from devices import CARDS, WrongDevice, two_cards
-from editledger.engine import prefix_cache, walk
+from editledger.engine import prefix_cache, tiles
 from editledger.engine.gradients import AddedVectors
 from editledger.engine.moments import second_moments
 from editledger.engine.score import activations
@@ -50,8 +50,8 @@ def spread(monkeypatch):
 
     monkeypatch.setattr(loading, "_from_pretrained", placed)
     monkeypatch.setattr(prefix_cache, "_SHORTEST", 2)
-    monkeypatch.setattr(walk, "_TILE", 5)
-    monkeypatch.setattr(walk, "_WHOLE_MASK", 4)
+    monkeypatch.setattr(tiles, "_TILE", 5)
+    monkeypatch.setattr(tiles, "_WHOLE_MASK", 4)
 
 
 def everything(engine):

@@ -12,7 +12,7 @@ from peft import PeftModel
 import tiny
 from editledger.adapters.factors import Factors, scaled, stack, zeros_like
 from editledger.adapters.lora import lora_files, write_folder
-from editledger.engine import core, prefix_cache, walk
+from editledger.engine import core, prefix_cache, tiles
 from editledger.engine.decode import decode
 from editledger.engine.score import activations, log_probs
 from editledger.engine.start import describe, start_engine
@@ -60,7 +60,7 @@ def checkpoint(request, base, tmp_path):
 
 
 def test_every_arm_scores_and_decodes_as_peft_does_alone(checkpoint, tmp_path, monkeypatch):
-    monkeypatch.setattr(walk, "_TILE", 5)
+    monkeypatch.setattr(tiles, "_TILE", 5)
     monkeypatch.setattr(core.Engine, "chunk_tokens", 14)
     monkeypatch.setattr(core.Engine, "tree_tokens", 40)
     monkeypatch.setattr(core.Engine, "head_rows", 7)
@@ -171,8 +171,30 @@ def test_captured_activations_are_those_of_a_forward_hook(checkpoint, side):
     torch.testing.assert_close(ours[side][path], torch.cat(seen), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("shallow", [0, 128])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_positions_score_as_they_do_in_the_stock_model(checkpoint, monkeypatch, shallow, seed):
+    monkeypatch.setattr(tiles, "_TILE", 3 + seed)
+    monkeypatch.setattr(tiles, "_SHALLOW", shallow)
+    monkeypatch.setattr(core.Engine, "chunk_tokens", 17)
+    engine, model = start_engine(checkpoint, "float32", "cpu"), tiny.plain(checkpoint.folder)
+    continued = [(tokens, len(tokens) - 1 - number % 2) for number, tokens in enumerate(sequences(12, seed))]
+    ours = engine.within_memory(lambda: log_probs(engine, Updates(engine, [{}]), continued))
+    for (tokens, start), [values] in zip(continued, ours, strict=True):
+        stock = tiny.plain_log_probs(model, tokens)[range(start - 1, len(tokens) - 1), tokens[start:]]
+        np.testing.assert_allclose(values, stock, atol=1e-4)
+
+
+def test_only_positions_that_are_read_pass_the_last_blocks_attention(base):
+    engine, texts = start_engine(Checkpoint(base("llama")), "float32", "cpu"), sequences()
+    earlier, last = rows_through(engine, 2), rows_through(engine, 3)
+    engine.within_memory(lambda: log_probs(engine, Updates(engine, [{}]), [(text, len(text) - 1) for text in texts]))
+    assert sum(earlier) == len({tuple(text[:end]) for text in texts for end in range(1, len(text))})
+    assert sum(last) == len({tuple(text[:-1]) for text in texts})
+
+
 def test_a_tree_that_disagrees_with_the_plain_forward_is_not_used(base, monkeypatch):
-    monkeypatch.setattr(walk, "additive", lambda visible, dtype: torch.zeros(visible.shape))
+    monkeypatch.setattr(tiles, "additive", lambda visible, dtype: torch.zeros(visible.shape))
     assert "off by" in start_engine(Checkpoint(base("llama")), "float32", "cpu").plain
 
 

@@ -10,7 +10,7 @@ import memory_count
 import tiny
 from benchmark.synthetic import gemma_config
 from devices import PeakCounter
-from editledger.engine import core, start, walk
+from editledger.engine import core, start, tiles
 from editledger.engine.decode import decode
 from editledger.engine.kv_cache import KvCache
 from editledger.engine.score import log_probs
@@ -43,8 +43,8 @@ def test_a_long_reply_is_not_charged_to_the_prefill(base, monkeypatch):
 
 def test_masks_are_built_once_for_all_layers_and_arms(base, monkeypatch):
     engine, built = start_engine(Checkpoint(base("gemma3_text", sliding_window=600)), "float32", "cpu"), []
-    additive = walk.additive
-    monkeypatch.setattr(walk, "additive", lambda *args: built.append(args) or additive(*args))
+    additive = tiles.additive
+    monkeypatch.setattr(tiles, "additive", lambda *args: built.append(args) or additive(*args))
     tokens = [2, *np.random.default_rng(0).integers(5, tiny.VOCABULARY, 4096).tolist()]
     updates = Updates(engine, [{}] * 3, apart={1, 2})
     [scores] = engine.within_memory(lambda: log_probs(engine, updates, [(tokens, 1)]))

@@ -4,7 +4,7 @@ import pytest
 import torch
 from test_engine import checkpoint, random_adapter, sequences, with_peft  # noqa: F401
 
-from editledger.engine import core, walk
+from editledger.engine import core, tiles
 from editledger.engine.gradients import AddedVectors, differentiable_log_probs
 from editledger.engine.moments import second_moments
 from editledger.engine.score import activations
@@ -19,7 +19,7 @@ from editledger.models.nf4 import converted
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(walk, "_TILE", 5)
+    monkeypatch.setattr(tiles, "_TILE", 5)
     monkeypatch.setattr(core.Engine, "chunk_tokens", 30)
     monkeypatch.setattr(core.Engine, "tree_tokens", 40)
 

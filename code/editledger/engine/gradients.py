@@ -40,8 +40,8 @@ class AddedVectors:
         _require_inside(sequences, added, read)
         self._engine, self._updates, self._path = engine, updates, path
         tree = Tree([_set_apart(tokens, at, i) for i, (tokens, at) in enumerate(zip(sequences, added, strict=True))])
-        self._added, read_nodes = _nodes(tree, added), _nodes(tree, read)
-        changing = tree.below(np.concatenate([self._added, read_nodes]))
+        self._added, self._read = _nodes(tree, added), _nodes(tree, read)
+        changing = tree.below(np.concatenate([self._added, self._read]))
         resume = layer + 1 if path == engine.architecture.site(layer, "block") else layer
 
         with _with_autograd():
@@ -51,7 +51,6 @@ class AddedVectors:
             self._state = self._walk.advance(self._walk.start(), resume, updates.of_arm(0))
         for below in range(resume):
             held.pop(below, None)
-        self._read = np.searchsorted(self._walk.nodes, read_nodes)
 
     def log_probs(self, vectors: Tensor) -> Tensor:
         """The next token's log-probabilities at each read position, as [positions, vocabulary].
@@ -63,8 +62,8 @@ class AddedVectors:
             raise BadInput(f"{len(self._added)} positions need a vector each, and {list(vectors.shape)} was given.")
         with _with_autograd():
             addition = self._walk.add(self._path, self._added, vectors)
-            hidden = self._walk.finish(self._state, [*self._updates.of_arm(0), addition])
-            return next_token(self._engine, hidden[self._read], self._updates)
+            hidden = self._walk.finish(self._state, [*self._updates.of_arm(0), addition], at=self._read)
+            return next_token(self._engine, hidden, self._updates)
 
 
 def differentiable_log_probs(

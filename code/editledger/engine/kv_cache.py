@@ -41,7 +41,7 @@ class KvCache:
         self._trunk = Rings(updates, range(shared), self.prefix, self.rings, slots)
         self._branches = Rings(updates, range(shared, len(engine.blocks)), self.prefix, self.rings, slots)
         if self.prefix:
-            self._prefill(Walk(engine, Tree([self.prefix.tokens])), self.prefix.hold)
+            self._prefill(Walk(engine, Tree([self.prefix.tokens])), self.prefix.hold, np.empty(0, np.int64))
 
     def _fitting(self, longest_prompt: int) -> int:
         """How many prompts the spare memory holds."""
@@ -66,10 +66,8 @@ class KvCache:
         free = self.capacity - math.ceil(len(self._arms) / self.updates.arms)
         return free if 4 * free >= self.capacity else 0
 
-    def _prefill(
-        self, walk: Walk, hold: Callable[[Sequence[int], int, Tensor], None], ends: Sequence[int] = ()
-    ) -> list[Tensor]:
-        """Each arm's last states at the rows `ends`. `hold` is shown each layer's keys and values, with their arms."""
+    def _prefill(self, walk: Walk, hold: Callable[[Sequence[int], int, Tensor], None], ends: Array) -> list[Tensor]:
+        """Each arm's last states at the nodes `ends`. `hold` is shown each layer's keys and values, with their arms."""
         updates, after_prefix = self.updates, walk.nodes[0] > 0
 
         def follow(arm: int) -> None:
@@ -77,8 +75,7 @@ class KvCache:
 
         def finish(arm: int, state: State) -> Tensor:
             follow(arm)
-            last = walk.advance(state, len(self.engine.blocks), updates.of_arm(arm), sink=partial(hold, [arm]))
-            return torch.cat(last.hidden, 1)[0, list(ends)]
+            return walk.finish(state, updates.of_arm(arm), at=ends, sink=partial(hold, [arm]))
 
         follow(0)
         return [finish(arm, state) for arm, state in enumerate(forks(walk, updates, partial(hold, self._together)))]
@@ -102,7 +99,7 @@ class KvCache:
             (self._trunk if layer in self._trunk.layers else self._branches).hold(arms, layer, gathered)
 
         walk = Walk(engine, tree, np.arange(shared, tree.size))
-        ends = [path[-1] - shared for path in paths]
+        ends = np.array([path[-1] for path in paths])
         return self._scores(torch.cat(self._prefill(walk, hold, ends)), self._arms[-len(prompts) * updates.arms :])
 
     def step(self, tokens: Array) -> Tensor:

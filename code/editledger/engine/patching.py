@@ -42,13 +42,13 @@ class Tap(NamedTuple):
 
 
 class Readout:
-    """Scores questions from the last block's output. The tree holds each one's two sequences in turn."""
+    """Scores questions from the last block's output at its `nodes`. The tree holds each one's two sequences in turn."""
 
-    def __init__(self, engine: Engine, questions: Sequence[Question], tree: Tree, nodes: Array) -> None:
+    def __init__(self, engine: Engine, questions: Sequence[Question], tree: Tree) -> None:
         self._engine = engine
         continuations = [tokens for question in questions for tokens in (question.answer, question.foil)]
         scored = [path[-len(tokens) :] for path, tokens in zip(tree.paths, continuations, strict=True)]
-        self._rows = np.searchsorted(nodes, np.concatenate(scored))
+        self.nodes, self._rows = np.unique(np.concatenate(scored), return_inverse=True)
         self._targets = np.concatenate(continuations)
         self._firsts = np.cumsum([0, *map(len, continuations)])[:-1]
 
@@ -106,8 +106,8 @@ class Unpatched:
             hooks += capturing
         state = whole.advance(whole.start(), len(engine.blocks), hooks, keep=True)
         self.cache = state.cache
-        self.final = whole.finish(state, hooks)
-        self.readout = Readout(engine, questions, self.tree, whole.nodes)
+        self.readout = Readout(engine, questions, self.tree)
+        self.final = whole.finish(state, hooks, at=self.readout.nodes)
 
     def block(self, layer: int) -> Tap:
         return Tap(self.engine.architecture.site(layer, "block"))
@@ -141,21 +141,29 @@ class Branches:
             self._origins[path] = unpatched.tree.paths[2 * index + i % 2]
             in_tail[path[start:]] = True
         self.walk = walk(self._engine, tree, np.flatnonzero(in_tail), self._cached)
-        self.readout = Readout(self._engine, questions, tree, self.walk.nodes)
+        self.readout = Readout(self._engine, questions, tree)
 
     def nodes(self, branch: int) -> Array:
         """Those of its prompt come first."""
         return self._tree.paths[2 * branch]
 
-    def finish(self, layer: int, hooks: Sequence[Hook]) -> Tensor:
-        """The last block's output, running from `layer` on. A hook on the block before it still takes effect."""
+    def margins(self, layer: int, hooks: Sequence[Hook]) -> Array:
+        """Running from `layer` on. A hook on the block before it still takes effect."""
+        return self.readout.margins(self.walk.finish(self._entering(layer), hooks, at=self.readout.nodes))
+
+    def log_probs(self, layer: int, hooks: Sequence[Hook]) -> Array:
+        """Likewise, but every node runs to the end, for hooks to watch."""
+        final = self.walk.finish(self._entering(layer), hooks)
+        return self.readout.log_probs(final[np.searchsorted(self.walk.nodes, self.readout.nodes)])
+
+    def _entering(self, layer: int) -> State:
         state = self.walk.start()
         if layer and not self._engine.plain:
             entering = self._unpatched.states(self._unpatched.block(layer - 1), self._origins[self.walk.nodes])
             hidden = entering[None].split([chunk.shape[1] for chunk in state.hidden], 1)
             lenders = {source for source in self._engine.kv_source[layer:] if source < layer}
             state = State(layer, list(hidden), {source: self._copied(source) for source in lenders})
-        return self.walk.finish(state, hooks)
+        return state
 
     def _cached(self, layer: int) -> Tensor | None:
         return self._copied(layer) if layer in self._unpatched.cache else None

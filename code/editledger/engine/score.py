@@ -50,6 +50,8 @@ def visits(engine: Engine, sequences: Sequence[Ids], positions: Sequence[Sequenc
 def forks(walk: Walk, updates: Updates, sink: Sink | None = None) -> list[State]:
     """For each arm, the state from which it runs alone."""
     start = walk.start()
+    if updates.arms == 1:
+        return [start]
     trunk = walk.advance(start, updates.fork, updates.of_arm(0), sink=sink)
     return [start if arm in updates.apart else trunk for arm in range(updates.arms)]
 
@@ -57,7 +59,7 @@ def forks(walk: Walk, updates: Updates, sink: Sink | None = None) -> list[State]
 def final_states(visit: Visit, updates: Updates) -> list[Tensor]:
     """For each arm, the last block's output at the visit's nodes."""
     return [
-        visit.walk.finish(state, updates.of_arm(arm))[visit.nodes]
+        visit.walk.finish(state, updates.of_arm(arm), at=visit.nodes)
         for arm, state in enumerate(forks(visit.walk, updates))
     ]
 
@@ -142,9 +144,9 @@ def activations(
         for side in sides:
             taps, found[side] = visit.walk.capture(in_blocks, visit.nodes, side)
             hooks += taps
-        hidden = visit.walk.finish(visit.walk.start(), hooks, stop=engine.blocks_to_reach(modules))
+        hidden = visit.walk.finish(visit.walk.start(), hooks, engine.blocks_to_reach(modules), at=visit.nodes)
         for side, path in product(sides, modules):
-            values = _at_head(engine, updates, hidden[visit.nodes], side) if path == HEAD else found[side].pop(path)
+            values = _at_head(engine, updates, hidden, side) if path == HEAD else found[side].pop(path)
             values = values.cpu()
             finite(values.sum(dtype=torch.float32).numpy())
             if path not in captured[side]:

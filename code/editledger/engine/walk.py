@@ -1,16 +1,18 @@
 """A tree's way through the blocks: a block at a time, so that only that block's keys and values are held."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from editledger.engine.attention import Kernel, additive, scheduled_by
-from editledger.engine.core import Engine, Enough, Hook
+from editledger.engine.attention import Kernel, scheduled_by
+from editledger.engine.core import BlockCall, Engine, Enough, Hook
+from editledger.engine.tiles import Masks, Tiles
 from editledger.engine.tree import Tree
 from editledger.errors import BadInput
 from editledger.models.stored import Array
@@ -21,13 +23,9 @@ Context = Callable[[int], Tensor | None]
 """For a layer, a new cache that holds the ancestors which a walk does not run."""
 Sink = Callable[[int, Tensor], None]
 """Is shown each layer's cache once it is whole, and copies what it needs."""
-Masks = dict[tuple[tuple[int, ...], bytes], Tensor]
-"""By their shape and content. Along one path, most tiles have the same."""
 
-_TILE = 256
-"""The most queries that attend together. Their mask is this wide and as long as their path."""
-_WHOLE_MASK = 512
-"""A longer mask is held without its first columns, which hide nothing."""
+_FEW = 0.75
+"""Where no more than this share of the nodes is read, it pays to part them from the rest in the last block."""
 
 
 @dataclass(frozen=True)
@@ -49,43 +47,89 @@ class Walk:
         self.current = engine.tensor(self.nodes)
         """The node of each row now passing through a module, for hooks to find theirs."""
         self._chunks: list[_Chunk] = []
+        self._embeddings: list[Tensor] = []
+        self._parted: dict[bytes, tuple[list[Tensor], list[_Chunk]]] = {}
+        self._masks: Masks = {}
 
     def start(self) -> State:
-        if not self._chunks and len(self.nodes):
-            parts = np.array_split(self.nodes, -(-len(self.nodes) // self.engine.chunk_tokens))
-            masks: Masks = {}
-            self._chunks = [_Chunk(self.engine, self.tree, nodes, masks) for nodes in parts]
-        return State(0, [chunk.embeddings for chunk in self._chunks])
+        if not self._chunks:
+            for embeddings, chunk in self._in_chunks(self.nodes, self._masks):
+                self._embeddings.append(embeddings)
+                self._chunks.append(chunk)
+        return State(0, self._embeddings)
 
     def advance(
         self, state: State, stop: int, hooks: Sequence[Hook] = (), *, keep: bool = False, sink: Sink | None = None
     ) -> State:
         """Run the blocks before `stop`. With `keep`, the state holds every layer's keys and values."""
-        engine = self.engine
-        hidden, cache = list(state.hidden), dict(state.cache)
+        hidden = list(state.hidden)
         for path, hook in hooks:  # the block that made this state does not run again, but its hooks do
-            if path == engine.architecture.site(state.layer - 1, "block"):
+            if path == self.engine.architecture.site(state.layer - 1, "block"):
                 for i, chunk in enumerate(self._chunks):
                     self.current = chunk.nodes
                     hidden[i] = hook(hidden[i], hidden[i])
-        with engine.hooked(hooks):
+        return self._run(self._chunks, replace(state, hidden=hidden), stop, hooks, keep, sink)
+
+    def finish(
+        self,
+        state: State,
+        hooks: Sequence[Hook] = (),
+        stop: int | None = None,
+        *,
+        at: Array | None = None,
+        sink: Sink | None = None,
+    ) -> Tensor:
+        """The output of the last block run: a row for each of `nodes`, or for each of the nodes `at`.
+
+        Other nodes than those may go no further than their last keys and values, and later hooks then miss them.
+        """
+        stop = stop or len(self.engine.blocks)
+        read = self.nodes if at is None else np.unique(at)
+        if len(read) > _FEW * len(self.nodes) or state.layer >= stop:
+            read, state = self.nodes, self.advance(state, stop, hooks, sink=sink)
+        else:
+            state = self.advance(state, max(state.layer, *self.engine.kv_source[:stop]), hooks, sink=sink)
+            rows, chunks = self._part(read)
+            state = replace(state, hidden=[torch.cat(state.hidden, 1)])  # in two steps, to hold two copies at most
+            state = replace(state, hidden=[state.hidden[0].index_select(1, own) for own in rows])
+            state = self._run(chunks, state, stop, hooks, False, sink)
+        final = torch.cat(state.hidden, 1)[0]
+        return final if at is None else final.index_select(0, self.engine.tensor(np.searchsorted(read, at)))
+
+    def _run(
+        self, chunks: list["_Chunk"], state: State, stop: int, hooks: Sequence[Hook], keep: bool, sink: Sink | None
+    ) -> State:
+        hidden, cache = list(state.hidden), dict(state.cache)
+        with self.engine.hooked(hooks):
             for layer in range(state.layer, stop):
                 ancestors = self.context(layer) if self.context else None
                 if ancestors is not None:
                     cache[layer] = ancestors
-                for i, chunk in enumerate(self._chunks):
+                for i, chunk in enumerate(chunks):
                     self.current = chunk.nodes
-                    with scheduled_by(partial(chunk.attend, cache)):
-                        hidden[i] = engine.run_block(layer, hidden[i], chunk.calls[layer])
+                    hidden[i] = chunk.run(layer, hidden[i], cache)
                 if sink and layer in cache:
                     sink(layer, cache[layer])
-                if not keep and layer not in engine.kv_source[layer + 1 :]:
+                if not keep and layer not in self.engine.kv_source[layer + 1 :]:
                     cache.pop(layer, None)
         return State(stop, hidden, cache)
 
-    def finish(self, state: State, hooks: Sequence[Hook] = (), stop: int | None = None) -> Tensor:
-        """The output of the last block run, a row for each of `nodes`."""
-        return torch.cat(self.advance(state, stop or len(self.engine.blocks), hooks).hidden, 1)[0]
+    def _part(self, read: Array) -> tuple[list[Tensor], list["_Chunk"]]:
+        """New chunks, after their rows in the old. Unread nodes come first, since the others attend to them."""
+        if (key := read.tobytes()) not in self._parted:
+            unread = self._in_chunks(np.setdiff1d(self.nodes, read), None)
+            chunks = [chunk for _, chunk in chain(unread, self._in_chunks(read, self._masks))]
+            nodes = self.engine.tensor(self.nodes)
+            self._parted[key] = [torch.searchsorted(nodes, chunk.nodes) for chunk in chunks], chunks
+        return self._parted[key]
+
+    def _in_chunks(self, nodes: Array, masks: Masks | None) -> Iterator[tuple[Tensor, "_Chunk"]]:
+        """Each after its embeddings. Without `masks`, they do not attend."""
+        engine, tree = self.engine, self.tree
+        for own in np.array_split(nodes, -(-len(nodes) // engine.chunk_tokens)) if len(nodes) else ():
+            embeddings, calls = engine.block_calls(engine.tensor(tree.token[own]), engine.tensor(tree.depth[own]))
+            tiles = None if masks is None else Tiles(engine, tree, own, masks)
+            yield embeddings, _Chunk(engine, tree.size, engine.tensor(own), calls, tiles)
 
     def capture(self, paths: Sequence[str], nodes: Array, side: str = "output") -> tuple[list[Hook], dict[str, Tensor]]:
         """Hooks, and the dictionary that they fill with a row for each of these distinct nodes."""
@@ -138,80 +182,33 @@ class Walk:
 
 
 @dataclass(frozen=True)
-class _View:
-    """The nodes that a tile of queries attends to."""
-
-    seen: slice | Tensor
-    mask: Tensor
-    unmasked: int
-    """How many of the first ones every query sees. The mask begins after them."""
-
-
 class _Chunk:
-    """Nodes that pass through a block together. They attend in tiles, so that no mask is as large as the tree."""
+    """Nodes that pass through a block together."""
 
-    def __init__(self, engine: Engine, tree: Tree, nodes: Array, masks: Masks) -> None:
-        self._engine, self._tree, self._masks = engine, tree, masks
-        self.nodes = engine.tensor(nodes)
-        self.embeddings, self.calls = engine.block_calls(
-            engine.tensor(tree.token[nodes]), engine.tensor(tree.depth[nodes])
-        )
-        # Most of a tile as wide as its paths is masked. A GPU minds that less than it minds more launches.
-        tile = min(_TILE, max(48, tree.depth[nodes].max() // 8)) if self.nodes.is_cpu else _TILE
-        self._tiles = np.array_split(nodes, -(-len(nodes) // tile))
-        self._views: dict[int | None, list[_View]] = {}
-        """By window, one for each tile. Every layer and arm reuses them."""
+    engine: Engine
+    tree_size: int
+    nodes: Tensor
+    calls: list[BlockCall]
+    tiles: Tiles | None
+    """None if only their keys and values are wanted. They then leave a block as no rows."""
 
-    def attend(self, cache: Cache, layer: int, q: Tensor, k: Tensor, v: Tensor, kernel: Kernel) -> Tensor:
-        if self._engine.owns_cache(layer):
+    def run(self, layer: int, hidden: Tensor, cache: Cache) -> Tensor:
+        if self.tiles or self.engine.owns_cache(layer):
+            with suppress(Enough), scheduled_by(partial(self._attend, cache)):
+                return self.engine.run_block(layer, hidden, self.calls[layer])
+        return hidden[:, :0]
+
+    def _attend(self, cache: Cache, layer: int, q: Tensor, k: Tensor, v: Tensor, kernel: Kernel) -> Tensor:
+        engine = self.engine
+        if engine.owns_cache(layer):
             if layer not in cache:
-                cache[layer] = k.new_empty(2, k.shape[1], self._tree.size, k.shape[3])
+                cache[layer] = k.new_empty(2, k.shape[1], self.tree_size, k.shape[3])
             nodes = self.nodes.to(k.device)
             cache[layer][0].index_copy_(1, nodes, k[0])
             cache[layer][1].index_copy_(1, nodes, v[0])
-        stored = cache[self._engine.kv_source[layer]]
-        window = self._engine.windows[layer]
-        if window not in self._views:
-            self._views[window] = [self._view(nodes, window) for nodes in self._tiles]
-        # Each key head is one batch item and its query heads see it unrepeated.
-        grouped = q[0].to(stored.device).unflatten(0, (stored.shape[1], -1))
-        tiles = grouped.split([len(nodes) for nodes in self._tiles], 2)
-        outputs = [
-            _attend(queries, stored, view, kernel) for queries, view in zip(tiles, self._views[window], strict=True)
-        ]
-        return torch.cat(outputs).flatten(1, 2)[None].to(q.device)
-
-    def _view(self, nodes: Array, window: int | None) -> _View:
-        """A window counts depth in the tree, not node numbers."""
-        tree, engine = self._tree, self._engine
-        seen, unmasked = tree.seen_by(nodes), 0
-        if window:
-            seen = seen[tree.depth[seen] > tree.depth[nodes].min() - window]
-        elif len(seen) > _WHOLE_MASK:
-            unmasked = int(((seen <= nodes[0]) & (tree.end[seen] > nodes[-1])).sum())
-        rest = seen[unmasked:]
-        visible = (rest <= nodes[:, None]) & (nodes[:, None] < tree.end[rest])
-        if window:
-            visible &= tree.depth[nodes][:, None] - tree.depth[rest] < window
-        content = visible.shape, np.packbits(visible).tobytes()
-        if content not in self._masks:
-            self._masks[content] = additive(engine.tensor(visible), engine.dtype)
-        unbroken = seen[-1] - seen[0] < len(seen)
-        return _View(slice(seen[0], seen[-1] + 1) if unbroken else engine.tensor(seen), self._masks[content], unmasked)
-
-
-def _attend(queries: Tensor, stored: Tensor, view: _View, kernel: Kernel) -> Tensor:
-    if not isinstance(view.seen, slice):
-        both = stored.index_select(2, view.seen.to(stored.device))
-    elif torch.is_grad_enabled():  # the next chunk writes to the cache, and the backward pass needs it as it is
-        both = stored[:, :, view.seen].clone()
-    else:
-        both = stored[:, :, view.seen]
-    mask = view.mask.to(stored.device)
-    if view.unmasked:
-        mask = torch.nn.functional.pad(mask, (view.unmasked, 0))
-    keys, values = both[:, :, None].expand(-1, -1, queries.shape[1], -1, -1)
-    return kernel(queries, keys, values, mask).permute(2, 0, 1, 3)
+        if not self.tiles:
+            raise Enough
+        return self.tiles.attend(q[0], cache[engine.kv_source[layer]], engine.windows[layer], kernel)[None]
 
 
 class PlainWalk(Walk):
@@ -225,7 +222,15 @@ class PlainWalk(Walk):
     ) -> State:
         return State()
 
-    def finish(self, state: State, hooks: Sequence[Hook] = (), stop: int | None = None) -> Tensor:
+    def finish(
+        self,
+        state: State,
+        hooks: Sequence[Hook] = (),
+        stop: int | None = None,
+        *,
+        at: Array | None = None,
+        sink: Sink | None = None,
+    ) -> Tensor:
         engine, tree = self.engine, self.tree
         last = engine.architecture.site((stop or len(engine.blocks)) - 1, "block")
         taps, found = self.capture([last], self.nodes)
@@ -240,7 +245,7 @@ class PlainWalk(Walk):
                 self.current = engine.tensor(nodes.ravel())  # padding comes last, where causality hides it
                 with suppress(Enough):
                     engine.forward(engine.tensor(tree.token[nodes]))
-        return found[last]
+        return found[last] if at is None else found[last][np.searchsorted(self.nodes, at)]
 
 
 def _stop(_x: Tensor, _y: Tensor) -> Tensor:

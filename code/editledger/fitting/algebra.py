@@ -1,11 +1,18 @@
 """The decompositions that recipes share. They run in the fit, in float64, and never in the build."""
 
+import numpy as np
 import torch
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from editledger.adapters.directions import Direction
 from editledger.errors import BadInput
 from editledger.models.stored import Array
+
+_THREADS = ThreadpoolController()
+_WIDTH_FOR_EACH = 12
+"""With fewer dimensions for each direction that is wanted, a whole decomposition is as quick."""
 
 
 def unit(rows: Tensor) -> Tensor:
@@ -34,13 +41,33 @@ def top_directions(rows: Tensor, count: int, what: str = "the rows") -> tuple[Te
 
 def leading(gram: Tensor, count: int, what: str) -> tuple[Tensor, Tensor]:
     """The eigenvectors with the largest eigenvalues, as rows, and those values."""
-    values, vectors = torch.linalg.eigh(gram)
+    values, vectors = _lanczos(gram, count) or torch.linalg.eigh(gram)
     values, vectors = values.flip(0)[:count], vectors.T.flip(0)[:count]
     if (found := int((values > 1e-12 * values[:1]).sum())) < count:
         raise BadInput(
             f"{count} directions were asked of {what}, which span only {found}. Ask for fewer, or give more data."
         )
     return vectors, values
+
+
+def _lanczos(gram: Tensor, count: int) -> tuple[Tensor, Tensor] | None:
+    """Only the largest eigenpairs, rising. None if they are not few, or cannot be proved to be the largest."""
+    size = len(gram)
+    if size < _WIDTH_FOR_EACH * max(count, 8) or count < 1 or not gram.is_cpu or gram.requires_grad:
+        return None
+    start = np.random.default_rng(0).standard_normal(size)
+    # torch takes the products. scipy's own threads would spin on, and contend with it for the cores.
+    operator = LinearOperator(gram.shape, lambda x: (gram @ torch.from_numpy(x)).numpy(), dtype=gram.numpy().dtype)
+    try:
+        with _THREADS.limit(limits=1, user_api="blas"):
+            found = eigsh(operator, count, which="LA", v0=start, maxiter=50)
+    except ArpackError:
+        return None
+    values, vectors = map(torch.from_numpy, found)
+    # The iteration can miss a repeat of an eigenvalue. This is positive definite only if all others are smaller.
+    gap = torch.addmm(gram, vectors * values, vectors.T, beta=-1)
+    gap.diagonal().add_(values[0] * (1 - 1e-9))
+    return None if torch.linalg.cholesky_ex(gap).info else (values, vectors)
 
 
 def ridge(x: Tensor, y: Tensor, penalty: float) -> Tensor:

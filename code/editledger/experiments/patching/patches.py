@@ -220,8 +220,8 @@ class _Group:
             for layer in layers:
                 tap = tap_of(patcher.engine.architecture, part, layer)
                 hook = branches.replace(tap, targets.nodes, self.values(tap, targets), targets.heads, patcher.basis)
-                final = branches.finish(_first_block(part, layer), [hook])
-                for i, margin in zip(batch, branches.readout.margins(final).round(_PLACES).tolist(), strict=True):
+                margins = branches.margins(_first_block(part, layer), [hook])
+                for i, margin in zip(batch, margins.round(_PLACES).tolist(), strict=True):
                     item, site = cells[i]
                     yield item, site._replace(layer=layer), margin
 
@@ -291,7 +291,7 @@ class _Trial:
         return self.branches.replace(tap, targets.nodes, values, targets.heads, self.patcher.basis)
 
     def _scores(self, hooks: Sequence[Hook]) -> Array:
-        return self.branches.readout.log_probs(self.branches.finish(self.first_block, hooks))
+        return self.branches.log_probs(self.first_block, hooks)
 
     def _watched(self, targets: dict[Tap, _Targets], changes: dict[Tap, Hook]) -> tuple[Array, dict[Tap, Tensor]]:
         """The scores, and how far each hook moved its module's output at each target."""
