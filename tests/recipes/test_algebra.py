@@ -1,4 +1,6 @@
-"""The leading directions, against numpy's whole decomposition."""
+"""The leading directions and the ridge, against numpy's whole decomposition and solution."""
+
+import pickle
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 
 from editledger.errors import BadInput
 from editledger.fitting import algebra
+from editledger.fitting.tally import Regression
 
 
 def with_energies(energies, seed=0, width=200):
@@ -48,3 +51,23 @@ def test_an_iteration_that_misses_a_direction_is_not_believed(monkeypatch):
 def test_more_directions_than_the_rows_span_are_refused(energies):
     with pytest.raises(BadInput, match=f"span only {np.count_nonzero(energies)}"):
         algebra.leading(with_energies(energies), 3, "them")
+
+
+@given(st.integers(0, 1000), st.lists(st.integers(1, 30), min_size=1, max_size=8))
+def test_a_regression_in_batches_is_the_ridge_of_all_its_rows(seed, sizes):
+    chance, regression = np.random.default_rng(seed), Regression()
+    batches = [(chance.standard_normal((size, 12), np.float32), chance.random(size) < 0.5) for size in sizes]
+    for batch in batches:
+        regression.add(*map(torch.from_numpy, batch))
+    x, y = (np.concatenate(column).astype(float) for column in zip(*batches, strict=True))
+    median = np.quantile((x**2).sum(1), 0.5, method="lower")
+    expected = np.linalg.solve(x.T @ x + 0.3 * median * np.eye(12), x.T @ y)
+    np.testing.assert_allclose(regression.solve(0.3), expected, atol=1e-10)
+
+
+def test_a_regression_keeps_one_number_for_each_further_row():
+    regression, held = Regression(), []
+    for _ in range(10):
+        regression.add(torch.ones(1000, 64), torch.ones(1000))
+        held.append(len(pickle.dumps(regression)))
+    assert held[-1] - held[0] < 9 * 1000 * 10

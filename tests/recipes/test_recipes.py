@@ -80,8 +80,10 @@ def test_the_writer_subspace_follows_its_construction(lab, base):
     assert fitted.diagnostics["mlp.sign_auc"] == pytest.approx((scores > 0).mean())
 
 
-def test_the_keyed_write_is_a_ridge_key_times_the_mean_contrast(lab, base):
-    lab.fit(lab.edit("x", "keyed-write", edit={"layers": 2, "writers": ["mlp"], "ridge": 0.5}))
+@pytest.mark.parametrize("batch", [40, 100_000])
+def test_the_keyed_write_is_a_ridge_key_times_the_mean_contrast(lab, base, monkeypatch, batch):
+    monkeypatch.setattr("editledger.fitting.study._BATCH_POINTS", batch)
+    fitted = lab.fit(lab.edit("x", "keyed-write", edit={"layers": 2, "writers": ["mlp"], "ridge": 0.5}))
     calls = list(calls_of(lab, base("llama"), "fit"))
     rows = [
         (x[i], i in (at["close"], at["cont"]))
@@ -93,6 +95,9 @@ def test_the_keyed_write_is_a_ridge_key_times_the_mean_contrast(lab, base):
     expected = np.outer(by_task(calls, lambda y, at: y[at["close"]] - y[at["cont"]]).mean(0), key)
     ours = directions(lab, "x")[PATH]
     assert np.linalg.norm(ours.basis.T * ours.weights @ ours.keys - expected) < 1e-3 * np.linalg.norm(expected)
+    held = list(calls_of(lab, base("llama"), "check"))
+    on_target = [x[at[kind]] @ key for _, x, _, at in held for kind in ("close", "cont")]
+    assert fitted.diagnostics["mlp.key_on_target"] == pytest.approx(np.mean(on_target), abs=1e-4)
 
 
 def test_a_contrast_takes_an_assays_development_pairs_and_its_block(lab, base):

@@ -72,11 +72,16 @@ def _lanczos(gram: Tensor, count: int) -> tuple[Tensor, Tensor] | None:
 
 def ridge(x: Tensor, y: Tensor, penalty: float) -> Tensor:
     """The weights that predict y from the rows of x. `penalty` is in units of a row's median squared norm."""
-    wide = x.shape[0] < x.shape[1]  # solve the smaller of the two equivalent systems
-    gram = x @ x.T if wide else x.T @ x
-    gram.diagonal().add_(penalty * x.square().sum(1).median())
-    solved = torch.cholesky_solve((y if wide else x.T @ y)[:, None], torch.linalg.cholesky(gram))[:, 0]
-    return x.T @ solved if wide else solved
+    penalty *= float(x.square().sum(1).median())
+    if x.shape[0] < x.shape[1]:  # solve the smaller of the two equivalent systems
+        return x.T @ solve_with_ridge(x @ x.T, y, penalty)
+    return solve_with_ridge(x.T @ x, x.T @ y, penalty)
+
+
+def solve_with_ridge(gram: Tensor, target: Tensor, penalty: float) -> Tensor:
+    """The penalty is added to `gram` in place."""
+    gram.diagonal().add_(penalty)
+    return torch.cholesky_solve(target[:, None], torch.linalg.cholesky(gram))[:, 0]
 
 
 def rescale(

@@ -242,8 +242,10 @@ class Study:
         """By writer's path, what it wrote at each point, before any norm that follows it."""
         return self.capture(points, "output")["output"]
 
-    def in_batches(self, points: Sequence[Point]) -> Iterator[tuple[list[Point], dict[str, Tensor]]]:
-        """`outputs` for some whole tasks at a time, so that memory need not grow with the transcripts."""
+    def in_batches(
+        self, points: Sequence[Point], *sides: str
+    ) -> Iterator[tuple[list[Point], dict[str, dict[str, Tensor]]]]:
+        """`capture` for some whole tasks at a time, so that memory need not grow with the transcripts."""
         by_task: dict[str, list[Point]] = {}
         for point in points:
             by_task.setdefault(point.call.task, []).append(point)
@@ -251,7 +253,7 @@ class Study:
         for number, own in enumerate(by_task.values(), 1):
             batch += own
             if len(batch) >= _BATCH_POINTS or number == len(by_task):
-                yield batch, (self if self.shared else replace(self, captured={})).outputs(batch)
+                yield batch, (self if self.shared else replace(self, captured={})).capture(batch, *sides)
                 batch = []
 
     def inputs(self, points: Sequence[Point]) -> dict[str, Tensor]:

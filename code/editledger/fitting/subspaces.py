@@ -48,11 +48,11 @@ class Writes:
 
 def tally_writes(study: Study, points: Sequence[Point], kinds: Collection[str]) -> dict[Writer, Writes]:
     found = {writer: Writes(study.checkpoint.matrix(writer.path).shape[0], kinds) for writer in study.writers}
-    for batch, outputs in study.in_batches(points):
+    for batch, captured in study.in_batches(points, "output"):
         target, foil = study.contrasts(batch, "fit", needed=False)
         rows = {kind: _rows_of(batch, [kind]) for kind in kinds}
         for writer, own in found.items():
-            writes = unit(outputs[writer.path])
+            writes = unit(captured["output"][writer.path])
             closing, going_on = target @ writes, foil @ writes
             own.contrasts.add(closing - going_on)
             own.common += (closing + going_on).sum(0)
@@ -66,11 +66,11 @@ def check_subspaces(
 ) -> dict[str, float]:
     """`sign_auc`, `leak` and `leak_unguarded`, on the check split."""
     batches: dict[Writer, list[tuple[Tensor, Tensor, Tensor]]] = {}
-    for batch, outputs in study.in_batches(points):
+    for batch, captured in study.in_batches(points, "output"):
         target, foil = study.contrasts(batch, "check")
         preserved = _rows_of(batch, kinds)
         for writer, own in found.items():
-            writes = unit(outputs[writer.path])
+            writes = unit(captured["output"][writer.path])
             along = writes @ own.basis.T
             scores = (target @ along - foil @ along) @ (own.weights * (own.basis @ own.mean_contrast))
             leaks = along[preserved].norm(dim=1), (writes @ own.unguarded.T)[preserved].norm(dim=1)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from editledger.fitting.algebra import leading, outside, top_directions
+from editledger.fitting.algebra import leading, outside, ridge, solve_with_ridge, top_directions
 
 
 class Tally:
@@ -35,3 +35,33 @@ class Tally:
         if self._gram is None:
             return top_directions(outside(self._rows, beside), count, what)
         return leading(outside(outside(self._gram, beside).T, beside), count, what)
+
+
+class Regression:
+    """Gives `ridge` of all its rows. Once they take more memory than their Gram matrix, it holds only that."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[Tensor, Tensor]] = []
+        self._squared_norms: list[Tensor] = []
+        self._gram: Tensor | None = None
+        self._overlap: Tensor | None = None
+
+    def add(self, rows: Tensor, targets: Tensor) -> None:
+        self._waiting.append((rows, targets))
+        if self._gram is None and sum(own.nbytes for own, _ in self._waiting) < 8 * rows.shape[1] ** 2:
+            return
+        x, y = self._taken()
+        self._squared_norms.append(x.square().sum(1))
+        self._gram = x.T @ x if self._gram is None else self._gram.addmm_(x.T, x)
+        self._overlap = x.T @ y if self._overlap is None else self._overlap.addmv_(x.T, y)
+
+    def solve(self, penalty: float) -> Tensor:
+        """Once only, since it uses up what is held."""
+        if self._gram is None or self._overlap is None:
+            return ridge(*self._taken(), penalty)
+        return solve_with_ridge(self._gram, self._overlap, penalty * float(torch.cat(self._squared_norms).median()))
+
+    def _taken(self) -> tuple[Tensor, Tensor]:
+        x, y = (torch.cat(column).double() for column in zip(*self._waiting, strict=True))
+        self._waiting = []
+        return x, y
