@@ -9,7 +9,9 @@ import numpy as np
 
 from benchmark.cases import Check
 from benchmark.child import Json
+from benchmark.peers.recall import preferred
 from editledger.adapters.lora import read_lora
+from editledger.formats.facts import Fact
 from editledger.models.checkpoint import Checkpoint
 from editledger.models.tokens import shared_length
 
@@ -102,6 +104,30 @@ def fits(dtype: str, ours: Json, theirs: Json) -> list[Check]:
             for name in ("subspaces", "guards")
         ),
         Check("diagnostics", float(_gaps(ours["diagnostics"], theirs["diagnostics"]).max()), limit),
+    ]
+
+
+def facts(checkpoint: Checkpoint, written: Sequence[Fact], ours: Json, theirs: Json) -> list[Check]:
+    """The two edits differ, so each is put into stock transformers and asked the same questions."""
+    asked = {
+        "efficacy": [(own.prompt, own.target, own.old) for own in written],
+        "paraphrase": [(prompt, own.target, own.old) for own in written for prompt in own.paraphrases],
+        "neighbourhood": [(prompt, answer, own.target) for own in written for prompt, answer in own.neighbours],
+    }
+    job = {"model": str(checkpoint.folder), "dtype": "float32", "device": "cpu"}
+    (mine, peers) = (preferred(job, changes, asked) for changes in (ours, theirs))
+    return [
+        Check(f"{kind}, {mine[kind]} against {peers[kind]}: share lost", (peers[kind] - mine[kind]) / len(own), 0.02)
+        for kind, own in asked.items()
+    ]
+
+
+def searches(ours: Json, theirs: Json) -> list[Check]:
+    """Each side tries other edits, but must begin from the same replies and measure as many trials."""
+    differing = sum(x != y for x, y in zip(ours["replies"], theirs["replies"], strict=True))
+    return [
+        Check("base's replies that differ", differing, 0),
+        Check("trials fewer", theirs["trials"] - ours["trials"], 0),
     ]
 
 

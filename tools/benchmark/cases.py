@@ -8,6 +8,10 @@ from typing import Any
 from benchmark.child import Json
 
 
+class Unmeasured(Exception):
+    pass
+
+
 @dataclass(frozen=True)
 class Options:
     """See `--help`."""
@@ -19,6 +23,8 @@ class Options:
     long: bool
     shared: bool
     blimp: Path | None
+    counterfact: Path | None
+    easyedit: Path | None
     layers: int | None
     tiny: bool
     batch: list[int] | None

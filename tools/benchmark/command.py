@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmark import report
-from benchmark.cases import Case, Options, Side
+from benchmark.cases import Case, Options, Side, Unmeasured
 from benchmark.child import Json
 from benchmark.launch import Failed, best_of
 from editledger.errors import LedgerError
 from editledger.record.files import cache_folder
 
-ROWS = ("generation", "choice", "assay", "patching", "pretest", "fit", "build", "gpu")
+ROWS = ("generation", "choice", "assay", "patching", "pretest", "fit", "facts", "search", "build", "gpu")
 
 
 def _parse() -> tuple[list[str], bool, Options]:
@@ -31,10 +31,12 @@ def _parse() -> tuple[list[str], bool, Options]:
     add("--model", help="a hub name or a folder, in place of SmolLM2 and GPT-2; pretest and fit need a chat template")
     add("--dtype", choices=["float32", "bfloat16"], default="float32", help="build and gpu are always bfloat16 NF4")
     add("--nf4", action="store_true", help="quantise the base, for both sides")
-    add("--scale", type=float, default=1, metavar="X", help="times the tasks, families, items or transcripts")
+    add("--scale", type=float, default=1, metavar="X", help="times the tasks, items, transcripts, facts or trials")
     add("--long", action="store_true", help="put 300 words of its own before each prompt; lower --scale with it")
     add("--shared", action="store_true", help="as --long, but the same 300 words before every prompt")
     add("--blimp", type=Path, metavar="PATH", help="a BLiMP paradigm for the choice row, in place of the clause tasks")
+    add("--counterfact", type=Path, metavar="PATH", help="facts for the facts row, in place of the invented ones")
+    add("--easyedit", type=Path, metavar="DIR", help="a checkout of EasyEdit, which the facts row needs")
     add("--layers", type=int, metavar="N", help="of the synthetic Gemma: 12 for build and 60 for gpu if left out")
     add("--tiny", action="store_true", help="a narrow synthetic Gemma, to try build and gpu; gpu may then use the CPU")
     add("--batch", type=int, action="append", metavar="N", help="sequences in a peer's batch; repeat to try several")
@@ -64,7 +66,7 @@ def _parse() -> tuple[list[str], bool, Options]:
         parser.error("--scale, --repeats, --batch and --layers must be above 0.")
     if not 4 <= options.arms <= 35:
         parser.error("--arms must lie between 4 and 35.")
-    for path in (options.peers, options.blimp):
+    for path in (options.peers, options.blimp, options.counterfact, options.easyedit):
         if path and not path.exists():
             parser.error(f"{path} does not exist.")
     return list(dict.fromkeys(rows)), as_json, options
@@ -99,7 +101,7 @@ def _measure(case: Case, options: Options, scratch: Path) -> Json:
 
 def main() -> int:
     names, as_json, options = _parse()
-    from benchmark import rows  # loads torch, which --help does not need
+    from benchmark import editing, rows  # they load torch, which --help does not need
 
     options.cache.mkdir(parents=True, exist_ok=True)
     measured: list[Json] = []
@@ -108,11 +110,11 @@ def main() -> int:
         with tempfile.TemporaryDirectory(dir=options.cache) as folder:
             scratch = Path(folder).resolve()
             try:
-                for case in getattr(rows, name)(options, scratch):
+                for case in (vars(editing) | vars(rows))[name](options, scratch):
                     measured.append({"row": name} | _measure(case, options, scratch))
-            except (rows.Unmeasured, Failed, LedgerError) as error:  # the other rows' figures are still worth having
+            except (Unmeasured, Failed, LedgerError) as error:  # the other rows' figures are still worth having
                 measured.append({"row": name, "title": name, "unmeasured": str(error).splitlines()[0].rstrip(":")})
-                if not isinstance(error, rows.Unmeasured):
+                if not isinstance(error, Unmeasured):
                     print(f"\n{name}: {error}", file=sys.stderr)
                     status = max(status, getattr(error, "exit_status", 1))
     found = {"command": ["python", "tools/benchmark", *sys.argv[1:]], "hardware": report.hardware(), "rows": measured}

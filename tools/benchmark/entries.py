@@ -1,4 +1,4 @@
-"""A throwaway workspace with one frozen edit, whose adapters both sides use."""
+"""A throwaway workspace with one draft, or one frozen edit whose adapters both sides use."""
 
 from pathlib import Path
 
@@ -45,6 +45,20 @@ def _directions(checkpoint: Checkpoint) -> Directions:
     return directions
 
 
+def draft(
+    root: Path, checkpoint: Checkpoint, tables: Json, materials: dict[str, bytes], dtype: str = "float32"
+) -> Json:
+    """A new workspace, whose one entry has these tables."""
+    workspace = Workspace.create(root)
+    for name, content in materials.items():
+        workspace.path(f"materials/{name}").write_bytes(content)
+    about = dict.fromkeys(("title", "author", "hypothesis"), "Benchmark")
+    base = {"base": {"model": str(checkpoint.folder), "dtype": dtype}}
+    (folder := workspace.path(f"ledger/{NAME}")).mkdir()
+    (folder / "entry.toml").write_text(tomlkit.dumps(about | base | tables), "utf-8")
+    return {"workspace": str(root), "entry": NAME}
+
+
 def frozen_edit(
     root: Path,
     checkpoint: Checkpoint,
@@ -56,18 +70,13 @@ def frozen_edit(
     size: float = 0.0048,
 ) -> Json:
     """What a job needs to know of it. A reference has no adapter folder: a peer runs the bare base, which is faster."""
-    workspace = Workspace.create(root)
     arms_run = {"references": references, "controls": controls}
-    entry = {
-        **dict.fromkeys(("title", "author", "hypothesis"), "Benchmark"),
-        "base": {"model": str(checkpoint.folder), "dtype": dtype},
+    tables = {
         "edit": {"recipe": "custom", "size": size, "controls": controls},
         "stage": [{"name": "screen", "tasks": "materials/tasks.jsonl", "max_tokens": TOKENS} | arms_run],
     }
-    workspace.path("materials/tasks.jsonl").write_bytes(json_lines(tasks))
-    (folder := workspace.path(f"ledger/{NAME}")).mkdir()
-    (folder / "entry.toml").write_text(tomlkit.dumps(entry), "utf-8")
-    (folder / "recipe.py").touch()
+    job, workspace = draft(root, checkpoint, tables, {"tasks.jsonl": json_lines(tasks)}, dtype), Workspace(root)
+    workspace.path(f"ledger/{NAME}/recipe.py").touch()
 
     # The fit is recorded and not run: it would load the base, which at 31B's shape needs a large machine.
     experiment, directions = Experiment(Runtime(root), NAME), _directions(checkpoint)
@@ -79,4 +88,4 @@ def frozen_edit(
     arms = {
         arm: None if arm.is_reference else str(root / arm_folder(NAME, arm)) for arm in arms_of(references, controls)
     }
-    return {"workspace": str(root), "entry": NAME, "arms": arms, "directions": str(file), "size": size}
+    return job | {"arms": arms, "directions": str(file), "size": size}

@@ -1,4 +1,4 @@
-"""Any number of distinct tasks, families and transcripts, made from the materials with fixed seeds."""
+"""The base, and any number of distinct tasks, families and transcripts, made from the materials with fixed seeds."""
 
 import random
 import re
@@ -18,18 +18,33 @@ from editledger.formats.families import Family, read_families
 from editledger.formats.patching_items import read_items
 from editledger.formats.tasks import Task, read_tasks
 from editledger.formats.transcripts import Transcript
+from editledger.models.checkpoint import Checkpoint
+from editledger.models.locate import locate
 from editledger.models.positions import split_of
 from editledger.models.tokens import Call, Tokens
+from editledger.schema.base import Base
 from editledger.schema.protocol import Protocol
 
-_MATERIALS = Path(__file__).resolve().parents[2] / "materials"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+MATERIALS = Path(__file__).resolve().parents[2] / "materials"
 _LONG_WORDS = 300
 T = TypeVar("T")
 
 
+def base(options: Options, default: str = SMOL) -> tuple[Checkpoint, Json, str]:
+    """The checkpoint, how a job names it, and how a title does."""
+    name = options.model or default
+    base = Base.model_validate({"model": name, "dtype": options.dtype, "quantize": "nf4" if options.nf4 else None})
+    checkpoint = locate(base, Path.cwd())
+    prompts = "a long shared opening" if options.shared else "long prompts"
+    label = ", ".join([Path(name).name, options.dtype, *["NF4"] * options.nf4, *[prompts] * options.long])
+    return checkpoint, {"model": str(checkpoint.folder), "dtype": options.dtype, "device": "cpu"}, label
+
+
 @cache
 def _sentences() -> list[str]:
-    text = " ".join((_MATERIALS / "ordinary-text.txt").read_text("utf-8").split())
+    text = " ".join((MATERIALS / "ordinary-text.txt").read_text("utf-8").split())
     return [sentence for sentence in re.split(r"(?<=[.?!]) ", text) if sentence.endswith(".")]
 
 
@@ -52,7 +67,7 @@ def _varied(items: Sequence[T], wanted: int, options: Options, name: str = "") -
 
 
 def _tasks(*names: str) -> list[Task]:
-    return [task for name in names for task in read_tasks(_MATERIALS / f"{name}.jsonl")]
+    return [task for name in names for task in read_tasks(MATERIALS / f"{name}.jsonl")]
 
 
 def questions(options: Options) -> list[Json]:
@@ -74,7 +89,7 @@ def pairs(options: Options) -> list[Json]:
 
 
 def families(options: Options) -> list[Family]:
-    shipped = read_families(_MATERIALS / "npz-families.csv")
+    shipped = read_families(MATERIALS / "npz-families.csv")
     return [
         replace(
             family,
@@ -91,7 +106,7 @@ def families(options: Options) -> list[Family]:
 
 def items(options: Options) -> list[Json]:
     """Development items, which all have as many tokens, as TransformerLens needs."""
-    shipped = [item for item in read_items(_MATERIALS / "ioi-items.csv") if item.split == "dev"]
+    shipped = [item for item in read_items(MATERIALS / "ioi-items.csv") if item.split == "dev"]
     opening = _prose("", _LONG_WORDS) if options.long else ""
     return [
         {"id": str(i), "split": "dev", "answer": item.answer, "foil": item.foil}
@@ -119,5 +134,5 @@ def calls(tokens: Tokens, options: Options, tasks: int, turns: int, split: str |
 
 def protocol(close: int) -> Protocol:
     """The shipped ChatML protocol, for a base whose turns end with this token."""
-    text = (_MATERIALS / "chatml-protocol.toml").read_text("utf-8")
+    text = (MATERIALS / "chatml-protocol.toml").read_text("utf-8")
     return Protocol.model_validate(tomlkit.loads(text.replace('"<|im_end|>"', str(close))).unwrap())

@@ -10,34 +10,16 @@ import numpy as np
 import torch
 
 from benchmark import agreement, entries, inputs, synthetic
-from benchmark.cases import Case, Options, Side
+from benchmark.cases import Case, Options, Side, Unmeasured
 from benchmark.child import Json
+from benchmark.inputs import GPT2, SMOL, base
 from editledger.adapters import controls
 from editledger.adapters.directions import read_directions
 from editledger.models.checkpoint import Checkpoint
-from editledger.models.locate import locate
 from editledger.models.positions import Reader, split_of
 from editledger.models.stored import tensor_bytes
 from editledger.models.tokens import Call, Tokens
 from editledger.record.files import json_lines
-from editledger.schema.base import Base
-
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GPT2 = "openai-community/gpt2"
-
-
-class Unmeasured(Exception):
-    pass
-
-
-def _base(options: Options, default: str = SMOL) -> tuple[Checkpoint, Json, str]:
-    """The checkpoint, how a job names it, and how a title does."""
-    name = options.model or default
-    base = Base.model_validate({"model": name, "dtype": options.dtype, "quantize": "nf4" if options.nf4 else None})
-    checkpoint = locate(base, Path.cwd())
-    prompts = "a long shared opening" if options.shared else "long prompts"
-    label = ", ".join([Path(name).name, options.dtype, *["NF4"] * options.nf4, *[prompts] * options.long])
-    return checkpoint, {"model": str(checkpoint.folder), "dtype": options.dtype, "device": "cpu"}, label
 
 
 def _ours(target: str) -> Side:
@@ -50,7 +32,7 @@ def _batched(peer: Side, options: Options, short: int, long: int) -> list[Side]:
 
 
 def generation(options: Options, scratch: Path) -> Iterator[Case]:
-    (checkpoint, job, label), tasks = _base(options), inputs.questions(options)
+    (checkpoint, job, label), tasks = base(options), inputs.questions(options)
     job |= entries.frozen_edit(scratch / "workspace", checkpoint, options.dtype, tasks=tasks, controls=options.arms - 3)
     job |= {"tasks": tasks, "budget": entries.TOKENS, "stops": sorted(Tokens(checkpoint).stops)}
     peers = _batched(Side("PEFT arm by arm", "peers.generation:arm_by_arm"), options, 120, 24)
@@ -63,7 +45,7 @@ def generation(options: Options, scratch: Path) -> Iterator[Case]:
 
 
 def choice(options: Options, scratch: Path) -> Iterator[Case]:
-    (checkpoint, job, label), tasks = _base(options), inputs.pairs(options)
+    (checkpoint, job, label), tasks = base(options), inputs.pairs(options)
     job |= entries.frozen_edit(scratch / "workspace", checkpoint, options.dtype, tasks=tasks) | {"tasks": tasks}
     peers = _batched(Side("lm-eval", "peers.choice:lm_eval", own_environment=True), options, 64, 4)
     title = f"Choice: {len(job['arms'])} arms, {len(tasks)} {'BLiMP' if options.blimp else 'clause'} pairs, {label}"
@@ -78,7 +60,7 @@ def assay(options: Options, scratch: Path) -> Iterator[Case]:
     ]
     lens = Side("TransformerLens", "peers.with_transformer_lens:assay", own_environment=True)
     for model in [options.model] if options.model else [GPT2, SMOL]:
-        checkpoint, job, label = _base(options, model)
+        checkpoint, job, label = base(options, model)
         job |= {"families": families, "blocks": checkpoint.architecture.blocks, "seed": 0}
         title = f"Assay: {len(families)} families, {label}"
         # TransformerLens cannot split GPT-2's fused attention weights once they are quantised.
@@ -94,7 +76,7 @@ def patching(options: Options, scratch: Path) -> Iterator[Case]:
         Side("TransformerLens", "peers.with_transformer_lens:patching", own_environment=True, own_target=10),
     ]
     for model in [options.model] if options.model else [GPT2, SMOL]:
-        checkpoint, job, label = _base(options, model)
+        checkpoint, job, label = base(options, model)
         architecture = checkpoint.architecture
         job |= {"items": items, "file": str(file), "blocks": architecture.blocks, "writer": architecture.attn}
         for part, name in (("head", "every head"), ("block", "every layer and position")):
@@ -117,7 +99,7 @@ def _transcripts(tokens: Tokens, calls: list[Call]) -> Json:
 
 
 def pretest(options: Options, scratch: Path) -> Iterator[Case]:
-    checkpoint, job, label = _base(options)
+    checkpoint, job, label = base(options)
     calls = inputs.calls(tokens := Tokens(checkpoint), options, options.scaled(12), turns=8, split="check")
     job |= entries.frozen_edit(scratch / "workspace", checkpoint, options.dtype, references=1)
     job |= _transcripts(tokens, calls)
@@ -127,7 +109,7 @@ def pretest(options: Options, scratch: Path) -> Iterator[Case]:
 
 
 def fit(options: Options, scratch: Path) -> Iterator[Case]:
-    checkpoint, job, label = _base(options)
+    checkpoint, job, label = base(options)
     calls = inputs.calls(tokens := Tokens(checkpoint), options, options.scaled(240, least=12), turns=1)
     guard = dict.fromkeys(("turn", "comma", "copula", "word"), 2)
     recipe = {"layers": entries.edited_layers(checkpoint), "rank": entries.RANK, "guard": guard, "floor": 0.03}
