@@ -79,12 +79,12 @@ def test_under_longrope_no_reply_or_score_depends_on_its_company(tmp_path):
             assert token == agreement.stock_scores(model, request.prompt + reply[:at])[-1].argmax()
 
 
-@pytest.mark.parametrize("name", ["_linear", "_gelu"])
-def test_after_a_fault_in_a_tuned_kernel_the_base_is_stock_transformers(base, monkeypatch, name):
-    if name == "_linear" and not kernels._onednn_serves(torch.float32):
+@pytest.mark.parametrize(("owner", "name"), [(kernels._PackedLinear, "_forward"), (kernels, "_gelu")])
+def test_after_a_fault_in_a_tuned_kernel_the_base_is_stock_transformers(base, monkeypatch, owner, name):
+    if name == "_forward" and not kernels._onednn_serves(torch.float32):
         pytest.skip("this processor keeps the stock linear layers")
-    right = getattr(kernels, name)
-    monkeypatch.setattr(kernels, name, lambda *args: 1.2 * right(*args))
+    right = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args: 1.2 * right(*args))
     engine = start_engine(Checkpoint(base("gpt2")), "float32", "cpu")
     assert "off by" in describe(engine)["engine"]
     assert score_error(engine, [LONG]) < 1e-4

@@ -39,12 +39,32 @@ def test_nf4_scores_the_same_bits_whether_or_not_memory_holds_its_matrices_whole
         monkeypatch.setattr(kernels, "available", lambda free=free: free)
         engine = start_engine(checkpoint, dtype, "cpu")
         assert not engine.plain
-        unpacked.append(sum(engine.modules[path].forward.func is kernels._linear for path in checkpoint.block_weights))
+        forwards = [engine.modules[path].forward for path in checkpoint.block_weights]
+        unpacked.append(sum(isinstance(forward, kernels._PackedLinear) for forward in forwards))
         scores += engine.within_memory(lambda e=engine: log_probs(e, Updates(e, [{}]), [(TOKENS, 1)]))
     assert 0 == unpacked[0] < unpacked[1] < unpacked[2] == len(checkpoint.block_weights)
     assert scores[0].tobytes() == scores[1].tobytes() == scores[2].tobytes()
     stock = tiny.plain_log_probs(tiny.plain(checkpoint.folder), TOKENS)[range(9), TOKENS[1:]]
     np.testing.assert_allclose(scores[0][0], stock, atol=1e-4 if dtype == "float32" else 0.3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_gradient_has_the_same_bits_whether_or_not_memory_holds_the_transposed_weight(monkeypatch, dtype):
+    if not kernels._onednn_serves(dtype):
+        pytest.skip("this processor keeps torch's own layers")
+    torch.manual_seed(0)
+    weight, pull, gradients = torch.randn(200, 96, dtype=dtype), torch.randn(37, 200, dtype=dtype), []
+    for free in (0, 1 << 32):
+        monkeypatch.setattr(kernels, "available", lambda free=free: free)
+        layer = torch.nn.Linear(96, 200, dtype=dtype).requires_grad_(False)
+        layer.weight.copy_(weight)
+        kernels.tune_linears([layer], dtype, release=True)
+        for _ in range(2):
+            x = torch.ones(37, 96, dtype=dtype, requires_grad=True)
+            gradients += torch.autograd.grad(layer(x), x, pull)
+        assert (layer.forward._held is not None) == bool(free)
+    assert all(torch.equal(own, gradients[0]) for own in gradients)
+    torch.testing.assert_close(gradients[0], (pull.double() @ weight.double()).to(dtype), atol=1e-4, rtol=1e-2)
 
 
 @pytest.mark.parametrize(

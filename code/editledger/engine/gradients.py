@@ -52,8 +52,8 @@ class AddedVectors:
         for below in range(resume):
             held.pop(below, None)
 
-    def log_probs(self, vectors: Tensor) -> Tensor:
-        """The next token's log-probabilities at each read position, as [positions, vocabulary].
+    def log_probs(self, vectors: Tensor, order: Array | slice = slice(None)) -> Tensor:
+        """The next token's log-probabilities at each read position in this `order`, as [positions, vocabulary].
 
         `vectors` has a row for each added position, counting through the sequences in order. Index a parameter to
         give several positions one vector.
@@ -62,7 +62,7 @@ class AddedVectors:
             raise BadInput(f"{len(self._added)} positions need a vector each, and {list(vectors.shape)} was given.")
         with _with_autograd():
             addition = self._walk.add(self._path, self._added, vectors)
-            hidden = self._walk.finish(self._state, [*self._updates.of_arm(0), addition], at=self._read)
+            hidden = self._walk.finish(self._state, [*self._updates.of_arm(0), addition], at=self._read[order])
             return next_token(self._engine, hidden, self._updates)
 
 

@@ -49,13 +49,9 @@ class Tiles:
             self._views[window] = [self._view(tiles, window) for tiles in self._calls]
         # Each key head of each tile is one batch item, and its query heads see it unrepeated.
         grouped = q.to(stored.device).unflatten(0, (stored.shape[1], -1))
-        outputs: Tensor = grouped.new_empty(q.shape[1], *grouped.shape[:2], q.shape[2])
-        first = 0
-        for tiles, view in zip(self._calls, self._views[window], strict=True):
-            own = slice(first, first := first + tiles.size)
-            queries = grouped[:, :, own].unflatten(2, tiles.shape).transpose(1, 2)
-            outputs[own].unflatten(0, tiles.shape).copy_(_attend(queries, stored, view, kernel).permute(1, 3, 0, 2, 4))
-        return outputs.flatten(1, 2).to(q.device)
+        parts = grouped.split([tiles.size for tiles in self._calls], 2)
+        outputs = [_attend(own, stored, view, kernel) for own, view in zip(parts, self._views[window], strict=True)]
+        return torch.cat(outputs).flatten(1, 2).to(q.device)
 
     def _view(self, tiles: Array, window: int | None) -> _View:
         """A window counts depth in the tree, not node numbers."""
@@ -96,7 +92,7 @@ def _calls(nodes: Array, depth: int, on_cpu: bool) -> list[Array]:
 
 
 def _attend(queries: Tensor, stored: Tensor, view: _View, kernel: Kernel) -> Tensor:
-    """Queries and result are [key heads, tiles, query heads of each, queries, size]."""
+    """From [key heads, query heads of each, nodes, size] to [nodes, key heads, query heads of each, size]."""
     if not isinstance(view.seen, slice):
         both = stored.index_select(2, view.seen.to(stored.device))
     elif torch.is_grad_enabled():  # the next chunk writes to the cache, and the backward pass needs it as it is
@@ -106,7 +102,8 @@ def _attend(queries: Tensor, stored: Tensor, view: _View, kernel: Kernel) -> Ten
     mask = view.mask.to(stored.device)
     if view.unmasked:
         mask = torch.nn.functional.pad(mask, (view.unmasked, 0))
-    heads, tiles, group = queries.shape[:3]
+    (heads, group), tiles = queries.shape[:2], len(mask)
     keys, values = both.view(2, heads * tiles, 1, -1, both.shape[3]).expand(-1, -1, group, -1, -1)
     masks = mask[None] if tiles == 1 else mask.repeat(heads, 1, 1)[:, None]
-    return kernel(queries.flatten(0, 1), keys, values, masks).view(queries.shape)
+    by_tile = queries.unflatten(2, (tiles, -1)).transpose(1, 2)
+    return kernel(by_tile.flatten(0, 1), keys, values, masks).view(by_tile.shape).permute(1, 3, 0, 2, 4).flatten(0, 1)

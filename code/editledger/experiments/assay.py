@@ -15,6 +15,7 @@ from pydantic import model_validator
 from editledger.errors import InvalidRun, some
 from editledger.experiments.kind import Kind, Plan
 from editledger.formats.content import squeeze
+from editledger.models.memory import reusing_buffers
 from editledger.record.events import Selection, Start
 from editledger.record.files import Json
 from editledger.record.held_out import HELD_OUT_EVENTS, HeldOut
@@ -136,6 +137,7 @@ class AssayKind(Kind[A]):
                 files.add(record.file(freeze, freeze.materials[freeze.entry["assay"]["materials"]]))
         return [stimulus for file in files for stimulus in self.stimuli(file)]
 
+    @reusing_buffers()  # from the sweep to each split
     def run(self, runs: Sequence[Running[A]]) -> None:
         from editledger.engine.start import describe
 

@@ -130,8 +130,8 @@ class ValueSearch:
 
         def losses(vectors: Tensor) -> Tensor:
             found = log_probs(vectors.to(device).repeat_interleave(len(added) // len(statements), 0))
-            surprise = -found.gather(1, targets[:, None])[:, 0]
-            now = found[len(answers) :]
+            answered, now = torch.split(found, [len(answers), len(essences)])
+            surprise = -answered.gather(1, targets[:, None])[:, 0]
             drift = (now.exp() * (now - original)).sum(1)
             return torch.stack([own.mean() for own in surprise.split(counts)]) + self.essence * drift
 

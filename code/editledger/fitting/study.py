@@ -319,7 +319,7 @@ class Study:
         read_order, read_at = _grouped(read, calls)
         prepared = AddedVectors(self.engine, self.champion, sequences, path, added_at, read_at)
         as_given = np.argsort(read_order)
-        return lambda vectors: prepared.log_probs(vectors[added_order])[as_given]
+        return lambda vectors: prepared.log_probs(vectors[added_order], as_given)
 
     def contrasts(self, points: Sequence[Point], split: str, *, needed: bool = True) -> tuple[Tensor, Tensor]:
         """Two sparse [tasks, points] matrices, which average a task's targets and the foils in the same calls."""

@@ -37,19 +37,18 @@ def tune_linears(modules: Iterable[Any], dtype: torch.dtype, *, release: bool = 
     """
     if not _onednn_serves(dtype):
         return
-    spare = available() // 4
+    spare = _Spare()
     for module in modules:
         if not (isinstance(module, nn.Linear | Conv1D) and module.weight.is_cpu):
             continue
         if type(module) in (nn.Linear, Conv1D):
-            _pack(module, module.weight.T if isinstance(module, Conv1D) else module.weight)
+            weight = module.weight.T if isinstance(module, Conv1D) else module.weight
+            module.forward = _PackedLinear(weight, module.bias, spare)  # type: ignore[method-assign]
             if release:
                 module.weight.data = module.weight.new_empty(0)
         elif state := getattr(module.weight, "quant_state", None):
-            # Both ways give the same bits, so free memory decides only the speed.
-            spare -= math.prod(state.shape) * dtype.itemsize
-            if spare >= 0:
-                _pack(module, _dequantised(module, dtype))
+            if spare.take(math.prod(state.shape) * dtype.itemsize):
+                module.forward = _PackedLinear(_dequantised(module, dtype), module.bias, spare)  # type: ignore[method-assign]
             else:
                 module.forward = partial(_four_bit, module)  # type: ignore[method-assign]
 
@@ -85,28 +84,53 @@ def _product(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
     return y
 
 
-def _pack(module: Any, weight: Tensor) -> None:
-    module.forward = partial(_linear, _packed(weight), module.bias)
+class _Spare:
+    """Memory that may go to copies of weights. They give the same bits, so it decides only the speed."""
+
+    def __init__(self) -> None:
+        self._bytes = available() // 4
+
+    def take(self, size: int) -> bool:
+        if size > self._bytes:
+            return False
+        self._bytes -= size
+        return True
 
 
-def _linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
-    if not x.requires_grad:
-        return _product(weight, bias, x)
-    y: Tensor = _FrozenLinear.apply(x, partial(_product, weight, bias), weight.to_dense)  # type: ignore[no-untyped-call]
-    return y
+class _PackedLinear:
+    """A linear layer's forward pass. Its first backward pass packs Wᵀ too, which is kept if memory allows."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, spare: _Spare) -> None:
+        self._weight, self._bias, self._spare = _packed(weight), bias, spare
+        self._size = weight.nbytes
+        self._held: Tensor | None = None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if not x.requires_grad:
+            return self._forward(x)
+        y: Tensor = _FrozenLinear.apply(x, self._forward, self._transposed)  # type: ignore[no-untyped-call]
+        return y
+
+    def _forward(self, x: Tensor) -> Tensor:
+        return _product(self._weight, self._bias, x)
+
+    def _transposed(self) -> Tensor:
+        if self._held is None and self._spare.take(self._size):
+            self._held = _packed(self._weight.to_dense().T)
+        return self._weight.to_dense().T if self._held is None else self._held
 
 
 class _FrozenLinear(torch.autograd.Function):
-    """The gradient that oneDNN's product lacks. W is unpacked in the backward pass, and held for that moment only."""
+    """The gradient that oneDNN's product lacks. Wᵀ is asked for only in the backward pass."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, product: Product, weight: Callable[[], Tensor]) -> Tensor:
-        ctx.weight = weight
+    def forward(ctx: Any, x: Tensor, product: Product, transposed: Callable[[], Tensor]) -> Tensor:
+        ctx.transposed = transposed
         return product(x)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _product(ctx.weight().T, None, gradient), None, None
+        return _product(ctx.transposed(), None, gradient), None, None
 
 
 def _dequantised(module: Any, dtype: torch.dtype) -> Tensor:
@@ -119,7 +143,7 @@ def _dequantised(module: Any, dtype: torch.dtype) -> Tensor:
 
 def _four_bit(module: Any, x: Tensor) -> Tensor:
     weight = partial(_dequantised, module, x.dtype)
-    y: Tensor = _FrozenLinear.apply(x, lambda x: _product(weight(), module.bias, x), weight)  # type: ignore[no-untyped-call]
+    y: Tensor = _FrozenLinear.apply(x, lambda x: _product(weight(), module.bias, x), lambda: weight().T)  # type: ignore[no-untyped-call]
     return y
 
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from editledger.models.memory import reusing_buffers
 from editledger.recipes.base import FromTranscripts
 
 if TYPE_CHECKING:
@@ -25,7 +24,6 @@ class KeyedWrite(FromTranscripts):
     ridge: float = Field(1.0, gt=0)
     """The penalty, as a multiple of an input's median squared norm."""
 
-    @reusing_buffers()  # from one batch to the next
     def fit(self, study: Study) -> Fit:
         from editledger.fitting.algebra import write
         from editledger.fitting.keyed_writes import check_keys, fit_keys

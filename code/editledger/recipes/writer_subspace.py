@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from editledger.models.memory import reusing_buffers
 from editledger.recipes.base import FromTranscripts
 
 if TYPE_CHECKING:
@@ -25,7 +24,6 @@ class WriterSubspace(FromTranscripts):
     floor: float = Field(0.03, ge=0, le=1)
     """The least spectral weight."""
 
-    @reusing_buffers()  # from one batch to the next
     def fit(self, study: Study) -> Fit:
         from editledger.fitting.algebra import rescale
         from editledger.fitting.study import Fit

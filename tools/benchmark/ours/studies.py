@@ -13,6 +13,7 @@ from editledger.engine.score import log_probs
 from editledger.engine.start import start_engine
 from editledger.engine.updates import Updates
 from editledger.experiments.assay import SPLITS
+from editledger.experiments.edit.fit import run_recipe
 from editledger.experiments.edit.pretest.observe import observe
 from editledger.experiments.npz.judgement import ASSAY, curve, judge_assay, select
 from editledger.experiments.npz.patches import Npz
@@ -24,6 +25,7 @@ from editledger.fitting.study import Study
 from editledger.formats.families import Family
 from editledger.formats.patching_items import read_items
 from editledger.models.checkpoint import Checkpoint
+from editledger.models.memory import reusing_buffers
 from editledger.models.tokens import Call
 from editledger.recipes.writer_subspace import WriterSubspace
 from editledger.schema.protocol import Protocol
@@ -45,7 +47,7 @@ def assay(job: Json, clock: Clock) -> Json:
     dev, test = ([Family(**family) for family in job["families"] if family["split"] == split] for split in SPLITS)
     npz = Npz(engine, settings)
     npz.evaluate(dev[:1], len(engine.blocks) - 2)
-    with clock.timing():
+    with clock.timing(), reusing_buffers():  # as a run does
         sweep = npz.sweep(dev)
         block = select(effects := curve(sweep))
         rows = [row for split in (dev, test) for row in npz.evaluate(split, block)]
@@ -88,7 +90,7 @@ def fit(job: Json, clock: Clock) -> Json:
     edit = WriterSubspace(recipe="writer-subspace", transcripts="-", protocol="-", **job["recipe"])
     engine.within_memory(lambda: log_probs(engine, base, [(calls[0].tokens, calls[0].start)]))
     with clock.timing():
-        fitted = edit.fit(Study(edit, checkpoint, engine, base, protocol, calls, sources=None))
+        fitted = run_recipe(Study(edit, checkpoint, engine, base, protocol, calls, sources=None))
     return {
         "subspaces": {path: np.sqrt(d.weights)[:, None] * d.basis for path, d in fitted.directions.items()},
         "guards": {path: d.guard for path, d in fitted.directions.items()},

@@ -14,6 +14,7 @@ from editledger.experiments.edit.adapters import champion, directions_path
 from editledger.experiments.edit.corpus import Corpus, corpus, model_state
 from editledger.experiments.edit.schema import EditEntry
 from editledger.experiments.experiment import Experiment
+from editledger.models.memory import reusing_buffers
 from editledger.models.positions import Point, spaced
 from editledger.recipes.base import Factored, Fitted, Source
 from editledger.record import events
@@ -60,6 +61,7 @@ def study_of(experiment: Experiment[EditEntry], recipe: Fitted) -> tuple["Study"
     return study, read
 
 
+@reusing_buffers()  # from one pass through the base to the next
 def run_recipe(study: "Study") -> "Fit":
     from editledger.fitting.study import Fit
 

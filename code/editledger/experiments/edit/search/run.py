@@ -17,6 +17,7 @@ from editledger.experiments.edit.search.space import Space, usual_axes
 from editledger.experiments.experiment import Experiment
 from editledger.fitting.sources import of_tasks
 from editledger.formats.tables import read_text
+from editledger.models.memory import reusing_buffers
 from editledger.recipes.base import Contrasted, Fitted, Source
 from editledger.record.events import Search
 from editledger.record.files import Json, sha256_json, write_atomic
@@ -27,6 +28,7 @@ from editledger.schema.search import SearchSettings
 _BATCH = 8
 
 
+@reusing_buffers()  # from one batch to the next
 def search_draft(experiment: Experiment[EditEntry], wanted: int) -> list[Search]:
     """The batches of the draft as it now stands, once it has had so many trials or has no untried setting."""
     settings = _settings(experiment)
