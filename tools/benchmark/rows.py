@@ -47,7 +47,7 @@ def generation(options: Options, scratch: Path) -> Iterator[Case]:
 def choice(options: Options, scratch: Path) -> Iterator[Case]:
     (checkpoint, job, label), tasks = base(options), inputs.pairs(options)
     job |= entries.frozen_edit(scratch / "workspace", checkpoint, options.dtype, tasks=tasks) | {"tasks": tasks}
-    peers = _batched(Side("lm-eval", "peers.choice:lm_eval", own_environment=True), options, 64, 4)
+    peers = _batched(Side("lm-eval", "peers.choice:lm_eval", own_environment=True), options, 128, 4)
     title = f"Choice: {len(job['arms'])} arms, {len(tasks)} {'BLiMP' if options.blimp else 'clause'} pairs, {label}"
     yield Case(title, 3, job, _ours("stage:choices"), peers, partial(agreement.choices, options.dtype))
 
@@ -103,7 +103,7 @@ def pretest(options: Options, scratch: Path) -> Iterator[Case]:
     calls = inputs.calls(tokens := Tokens(checkpoint), options, options.scaled(12), turns=8, split="check")
     job |= entries.frozen_edit(scratch / "workspace", checkpoint, options.dtype, references=1)
     job |= _transcripts(tokens, calls)
-    peers = _batched(Side("PEFT forwards", "peers.pretest:arm_by_arm"), options, 4, 4)
+    peers = _batched(Side("PEFT forwards", "peers.pretest:arm_by_arm"), options, 2, 4)
     title = f"Pre-test: {len(job['arms'])} arms, {len(calls)} calls, {label}"
     yield Case(title, 3.5, job, _ours("studies:pretest"), peers, partial(agreement.pretests, options.dtype))
 
