@@ -41,20 +41,16 @@ def check_keys(
     study: Study, points: Sequence[Point], kinds: Collection[str], found: Mapping[Writer, Keyed]
 ) -> dict[str, float]:
     """`key_on_target`, `key_elsewhere` and `sign_auc`, on the check split."""
-    batches: dict[Writer, list[tuple[Tensor, Tensor, Tensor]]] = {}
+    diagnostics = Diagnostics()
     for batch, captured in study.in_batches(points, "input", "output"):
         target, foil = study.contrasts(batch, "check")
         fires = _fires(batch, kinds)
         for writer, own in found.items():
             fired = captured["input"][writer.path].double() @ own.key
             scores = (target - foil) @ captured["output"][writer.path].double() @ own.vector
-            batches.setdefault(writer, []).append((fired[fires], fired[~fires], scores))
-    diagnostics = Diagnostics()
-    for writer, parts in batches.items():
-        on_target, elsewhere, scores = (torch.cat(column) for column in zip(*parts, strict=True))
-        diagnostics.add(writer, "key_on_target", on_target)
-        diagnostics.add(writer, "key_elsewhere", elsewhere, rms=True)
-        diagnostics.sign_auc(writer, scores)
+            diagnostics.add(writer, "key_on_target", fired[fires])
+            diagnostics.add(writer, "key_elsewhere", fired[~fires], rms=True)
+            diagnostics.sign_auc(writer, scores)
     return diagnostics.means()
 
 

@@ -65,7 +65,7 @@ def check_subspaces(
     study: Study, points: Sequence[Point], kinds: Collection[str], found: Mapping[Writer, Subspace]
 ) -> dict[str, float]:
     """`sign_auc`, `leak` and `leak_unguarded`, on the check split."""
-    batches: dict[Writer, list[tuple[Tensor, Tensor, Tensor]]] = {}
+    diagnostics = Diagnostics()
     for batch, captured in study.in_batches(points, "output"):
         target, foil = study.contrasts(batch, "check")
         preserved = _rows_of(batch, kinds)
@@ -73,14 +73,9 @@ def check_subspaces(
             writes = unit(captured["output"][writer.path])
             along = writes @ own.basis.T
             scores = (target @ along - foil @ along) @ (own.weights * (own.basis @ own.mean_contrast))
-            leaks = along[preserved].norm(dim=1), (writes @ own.unguarded.T)[preserved].norm(dim=1)
-            batches.setdefault(writer, []).append((scores, *leaks))
-    diagnostics = Diagnostics()
-    for writer, parts in batches.items():
-        scores, leak, unguarded = (torch.cat(column) for column in zip(*parts, strict=True))
-        diagnostics.sign_auc(writer, scores)
-        diagnostics.add(writer, "leak", leak, rms=True)
-        diagnostics.add(writer, "leak_unguarded", unguarded, rms=True)
+            diagnostics.sign_auc(writer, scores)
+            diagnostics.add(writer, "leak", along[preserved].norm(dim=1), rms=True)
+            diagnostics.add(writer, "leak_unguarded", (writes @ own.unguarded.T)[preserved].norm(dim=1), rms=True)
     return diagnostics.means()
 
 

@@ -66,4 +66,4 @@ def reusing_buffers() -> Iterator[None]:
 
 def _keep_below(libc: ctypes.CDLL, size: int) -> None:
     if libc.mallopt(_MMAP_THRESHOLD, size):
-        libc.mallopt(_TRIM_THRESHOLD, 4 * size - 1)
+        libc.mallopt(_TRIM_THRESHOLD, 4 * size - 1)  # for the largest size, the most that a C int holds
